@@ -1,0 +1,3 @@
+//! The running program: start-up, signals, shutdown and the control socket.
+
+pub mod protocol;

@@ -1,0 +1,88 @@
+//! The messages on the control socket: one request and one response, each a line of JSON.
+
+use crate::ids::Ino;
+use crate::report::{Change, Location, Loss, Mark, SettingValue, Status, Verdict};
+use crate::text::Text;
+use serde::{Deserialize, Serialize};
+
+/// Paths are absolute, with links resolved where the path exists.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    Status,
+    IfLost {
+        disk: Text,
+    },
+    Add {
+        disks: Vec<NewDisk>,
+        size: Option<u64>,
+        dry_run: bool,
+    },
+    Remove {
+        disks: Vec<Text>,
+        force: bool,
+        dry_run: bool,
+    },
+    Replace {
+        old: Text,
+        new: NewDisk,
+        size: Option<u64>,
+        force: bool,
+        dry_run: bool,
+    },
+    Mark {
+        disk: Text,
+        mark: Mark,
+    },
+    Offline {
+        disk: Text,
+    },
+    Online {
+        disk: Text,
+    },
+    Group {
+        disk: Text,
+        group: Text,
+    },
+    Pause,
+    Resume,
+    Rebalance {
+        dry_run: bool,
+    },
+    /// `ino` is the file or directory that was named. Only `copies` applies below the root.
+    Set {
+        ino: Ino,
+        values: Vec<(String, String)>,
+    },
+    Get {
+        ino: Ino,
+        key: Option<String>,
+    },
+    Locate {
+        ino: Ino,
+    },
+    /// Answered when the scrub ends. `Status` shows its progress meanwhile.
+    Scrub,
+    /// Answered once the pool is unmounted and everything is durable, just before the daemon exits.
+    Unmount,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NewDisk {
+    pub path: Text,
+    pub group: Option<Text>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Response {
+    Done,
+    Status(Box<Status>),
+    Loss(Loss),
+    /// Answers `Add`, `Remove`, `Replace` and `Rebalance`.
+    Change(Change),
+    /// Answers `Get`, and `Set` with the new values.
+    Settings(Vec<SettingValue>),
+    Location(Location),
+    Verdict(Verdict),
+    /// Names the thing, the cause and the next step.
+    Refused(String),
+}

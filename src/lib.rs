@@ -1,0 +1,13 @@
+//! keelfs pools mounted disks into one striped, checksummed, self-balancing filesystem.
+//!
+//! Modules import only those listed below them; `docs/design.md` describes each.
+
+pub mod daemon;
+
+pub mod plan;
+
+pub mod ids;
+pub mod report;
+pub mod settings;
+pub mod text;
+pub mod units;

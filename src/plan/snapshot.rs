@@ -1,0 +1,99 @@
+//! What the planner is told, and what it answers.
+
+use crate::ids::{DiskId, GroupId, SubclusterId};
+use crate::report::Mark;
+use smallvec::SmallVec;
+
+/// The disks that hold one chunk, in rising order.
+pub type DiskSet = SmallVec<[DiskId; 4]>;
+
+/// What a disk can be asked to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Active,
+    /// Not yet cleared of leftover files after a crash or an absence. It takes new chunks and repairs, and no part in
+    /// levelling.
+    Recovering,
+    /// Readable, and to be emptied.
+    Leaving,
+    /// Out for now: its copies still count, but it can be neither read nor written.
+    Away,
+    /// Damaged: its copies no longer count, but may be read where there is no other.
+    Failing,
+    /// Gone: its copies neither count nor can be read.
+    Lost,
+}
+
+#[derive(Clone, Debug)]
+pub struct DiskView {
+    pub id: DiskId,
+    pub group: GroupId,
+    pub subcluster: SubclusterId,
+    pub standing: Standing,
+    pub mark: Mark,
+    /// Usage is `used` over `capacity`. `used` includes other people's files and the metadata.
+    pub capacity: u64,
+    pub used: u64,
+    /// Bytes that chunks may still take: what is unused, less the reserve.
+    pub room: u64,
+    /// Copies of chunks that it holds.
+    pub chunks: u64,
+    /// The disk whose chunks it is to inherit.
+    pub replaces: Option<DiskId>,
+    /// A fast rebalance is using it, so new chunks go elsewhere if they can.
+    pub busy: bool,
+}
+
+/// All chunks that lie on the same disks and ask for the same number of copies. They are interchangeable, so
+/// planning takes time by the class and not by the chunk.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Class {
+    pub disks: DiskSet,
+    pub wanted: u8,
+}
+
+/// How much a class holds. `bytes` counts one copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub chunks: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub disks: Vec<DiskView>,
+    pub classes: Vec<(Class, Tally)>,
+    /// 0 in a flat pool.
+    pub subcluster_size: u16,
+}
+
+/// Why chunks move, most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Urgency {
+    Repair { copies_left: u8 },
+    Removal,
+    Rebalance,
+}
+
+/// Some chunks of one class, and the disks that are to hold them instead. Disks in `to` that the class lacks get a
+/// copy, and then the others lose theirs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// An index into [`Snapshot::classes`].
+    pub class: usize,
+    pub to: DiskSet,
+    pub amount: Tally,
+    pub urgency: Urgency,
+}
+
+/// How much levelling a plan includes, beside repair and removal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Round {
+    None,
+    /// Started by the pool itself: the floors and thresholds hold. `running` halves the threshold.
+    Automatic {
+        running: bool,
+    },
+    /// Caused by the operator: runs to the exact layout.
+    Exact,
+}

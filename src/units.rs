@@ -1,0 +1,75 @@
+//! Sizes and durations as people type and read them.
+
+use std::time::Duration;
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+
+/// Text that is no size or duration.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum UnitError {
+    #[error("{0:?} is not a size; write it like 512M, 4G or 1.5TiB")]
+    Size(String),
+    #[error("{0:?} is not a duration; write it like 90s, 10m or 30d")]
+    Duration(String),
+}
+
+/// Reads `4G`, `4GiB` or `4 gb`. All are powers of 1024, as in `df -h` and fio.
+pub fn parse_size(text: &str) -> Result<u64, UnitError> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len()));
+    let prefix = unit.trim_start().trim_end_matches('b');
+    let power = ["", "k", "m", "g", "t", "p"].iter().position(|p| prefix == *p || prefix == format!("{p}i"));
+    match (number.parse::<f64>(), power) {
+        (Ok(number), Some(power)) if number < 2f64.powi(63 - 10 * power as i32) => {
+            Ok((number * 1024f64.powi(power as i32)).round() as u64)
+        }
+        _ => Err(UnitError::Size(text.into())),
+    }
+}
+
+/// Reads `90s`, `10 min` or `1h 30m`. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
+    let lower = text.trim().to_lowercase();
+    let bare = lower.parse().map(Duration::from_secs);
+    bare.or_else(|_| humantime::parse_duration(&lower)).map_err(|_| UnitError::Duration(text.into()))
+}
+
+/// Such as `1.5 GiB`.
+pub fn show_size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+/// Such as `1m 30s`.
+pub fn show_duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+/// Seconds since 1970.
+pub fn unix_now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_size_means_the_same() {
+        for text in ["4G", "4GiB", "4 gb", " 4g ", "4096M", "4294967296", "4.0 Gi"] {
+            assert_eq!(parse_size(text), Ok(4 * GIB), "{text}");
+        }
+        for text in ["", "G", "-4G", "4,5G", "4X", "99999999P", "1e3"] {
+            assert_eq!(parse_size(text), Err(UnitError::Size(text.into())));
+        }
+    }
+
+    #[test]
+    fn every_spelling_of_a_duration_means_the_same() {
+        for text in ["90s", "90", "1m 30s", "90 S", "1.5m", "90 seconds"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
+        }
+        assert!(parse_duration("soon").is_err());
+    }
+}
