@@ -4,8 +4,15 @@
 
 pub mod daemon;
 
+pub mod meta;
+
+pub mod disk;
+
+pub mod io;
+
 pub mod plan;
 
+pub mod blocks;
 pub mod ids;
 pub mod report;
 pub mod settings;

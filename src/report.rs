@@ -264,3 +264,18 @@ impl Files {
         }
     }
 }
+
+impl Traffic {
+    pub fn record(&mut self, write: bool, bytes: usize, latency: std::time::Duration) {
+        let (count, total) = match write {
+            true => (&mut self.writes, &mut self.written_bytes),
+            false => (&mut self.reads, &mut self.read_bytes),
+        };
+        *count += 1;
+        *total += bytes as u64;
+        let micros = latency.as_micros() as u64;
+        self.latency.resize(LATENCY_BUCKETS, 0);
+        self.latency[(micros.next_power_of_two().ilog2() as usize).min(LATENCY_BUCKETS - 1)] += 1;
+        self.latency_sum_micros += micros;
+    }
+}

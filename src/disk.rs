@@ -1,0 +1,27 @@
+//! The disks: each one's identity, lock, space, health and pace, its chunk files, and the roster that they all carry.
+
+mod chunk_file;
+mod device;
+mod discovery;
+mod fault;
+mod flow;
+mod geometry;
+mod head;
+mod label;
+mod ledger;
+mod members;
+mod redundancy;
+mod roster;
+
+pub use chunk_file::FileName;
+pub use device::{Condition, Disk, Shared};
+pub use discovery::{DiscoveryError, FOLDER, Found, Gathering, Probe, gather, probe};
+pub use fault::{Fault, Outcome};
+pub use flow::{Lane, Pace};
+pub use geometry::Geometry;
+pub use head::{Head, Header, block_sum};
+pub use label::{FORMAT, Label, LabelError};
+pub use ledger::Usage;
+pub use members::Members;
+pub use redundancy::{on_all, on_any};
+pub use roster::{Member, Roster};

@@ -1,0 +1,257 @@
+//! The chunk files of one disk: their names, their directories, and the ones kept open.
+
+use super::flow::Kind;
+use super::{Disk, Fault, Lane, Outcome};
+use crate::ids::{ChunkKey, Ino, Serial};
+use crate::io::{Access, BLOCK, Handle, Pieces, Priority, Volume};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use lru::LruCache;
+use parking_lot::Mutex;
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+const CHUNKS: &str = "chunks";
+
+/// Names one copy of a chunk. No two copies ever share a serial, so a late write or unlink cannot hit the wrong one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileName {
+    pub key: ChunkKey,
+    pub serial: Serial,
+}
+
+impl FileName {
+    /// Files made at about the same time share a directory, so that one sync covers them.
+    fn directory(&self) -> String {
+        format!("{CHUNKS}/{:03x}", (self.serial.0 >> 13) & 0xfff)
+    }
+
+    /// Within the pool's folder.
+    pub fn path(&self) -> String {
+        format!("{}/{}-{}-{:x}", self.directory(), self.key.ino, self.key.index, self.serial.0)
+    }
+
+    pub fn parse(name: &str) -> Option<FileName> {
+        let [ino, index, serial] = name.split('-').collect::<Vec<_>>()[..] else { return None };
+        let key = ChunkKey { ino: Ino(ino.parse().ok()?), index: index.parse().ok()? };
+        Some(FileName { key, serial: Serial(u64::from_str_radix(serial, 16).ok()?) })
+    }
+}
+
+#[derive(Default)]
+struct Directories {
+    known: HashSet<String>,
+    unsynced: BTreeSet<String>,
+    /// A failed sync may have lost any name made before it, and a retry would not tell.
+    failure: Option<Fault>,
+}
+
+/// The pool's folder on an attached disk.
+pub(super) struct Folder {
+    pub volume: Arc<dyn Volume>,
+    open: Mutex<LruCache<Serial, Arc<dyn Handle>>>,
+    directories: Mutex<Directories>,
+    /// Held for the whole of a sync of directories, so that nobody takes one under way for done.
+    syncing: Mutex<()>,
+}
+
+fn tolerate(expected: ErrorKind, outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error.kind() == expected { Ok(()) } else { Err(error) })
+}
+
+fn allocate(file: &dyn Handle, extents: &[Range<u64>]) -> io::Result<()> {
+    let allocated = extents.iter().try_for_each(|extent| file.allocate(extent.start, extent.end - extent.start));
+    tolerate(ErrorKind::Unsupported, allocated)
+}
+
+impl Folder {
+    pub fn new(volume: Arc<dyn Volume>) -> Folder {
+        Folder {
+            volume,
+            open: Mutex::new(LruCache::unbounded()),
+            directories: Mutex::default(),
+            syncing: Mutex::new(()),
+        }
+    }
+
+    fn open(&self, name: FileName, access: Access, keep: usize) -> io::Result<Arc<dyn Handle>> {
+        let file = self.volume.open(&name.path(), access)?;
+        let mut open = self.open.lock();
+        open.put(name.serial, file.clone());
+        let surplus: Vec<_> = (keep..open.len()).map(|_| open.pop_lru()).collect();
+        drop(open);
+        drop(surplus);
+        Ok(file)
+    }
+
+    fn create(&self, name: FileName, keep: usize) -> io::Result<Arc<dyn Handle>> {
+        let directory = name.directory();
+        if !self.directories.lock().known.contains(&directory) {
+            tolerate(ErrorKind::AlreadyExists, self.volume.make_dir(CHUNKS))?;
+            tolerate(ErrorKind::AlreadyExists, self.volume.make_dir(&directory))?;
+            let directories = &mut *self.directories.lock();
+            directories.unsynced.extend([".".into(), CHUNKS.into()]);
+            directories.known.insert(directory.clone());
+        }
+        let file = self.open(name, Access { write: true, create: true, direct: true }, keep)?;
+        self.directories.lock().unsynced.insert(directory);
+        Ok(file)
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        // The foreground may wait behind this lock, so its holder must not be starved.
+        Priority::Foreground.adopt();
+        let _syncing = self.syncing.lock();
+        let unsynced = std::mem::take(&mut self.directories.lock().unsynced);
+        unsynced.iter().try_for_each(|directory| self.volume.sync_dir(directory)).inspect_err(|error| {
+            self.directories.lock().failure = Some(Fault::from(io::Error::from(error.kind())));
+        })
+    }
+}
+
+impl Disk {
+    fn files_to_keep(&self) -> usize {
+        (self.shared.settings().open_files as usize / self.shared.disk_count.load(Ordering::Relaxed).max(1)).max(2)
+    }
+
+    pub async fn open_chunk(self: &Arc<Self>, name: FileName, lane: Lane) -> Outcome<Arc<dyn Handle>> {
+        if let Some(file) = self.folder()?.open.lock().get(&name.serial) {
+            return Ok(file.clone());
+        }
+        let access = Access { write: !self.shared.read_only, create: false, direct: true };
+        let keep = self.files_to_keep();
+        self.perform(Kind::Call, lane, move |folder| match folder.open(name, access, keep) {
+            // A filesystem that turned read-only on an error can still give up its data.
+            Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {
+                folder.volume.open(&name.path(), Access { write: false, ..access })
+            }
+            outcome => outcome,
+        })
+        .await
+    }
+
+    /// Makes a chunk file, with `extents` allocated where the filesystem can.
+    pub async fn create_chunk(
+        self: &Arc<Self>,
+        name: FileName,
+        extents: Vec<Range<u64>>,
+        lane: Lane,
+    ) -> Outcome<Arc<dyn Handle>> {
+        let keep = self.files_to_keep();
+        self.perform(Kind::Call, lane, move |folder| {
+            let file = folder.create(name, keep)?;
+            allocate(&*file, &extents).map(|()| file)
+        })
+        .await
+    }
+
+    /// Makes a chunk file durable, and with `is_new` its name too.
+    pub async fn sync_chunk(self: &Arc<Self>, file: Arc<dyn Handle>, is_new: bool, lane: Lane) -> Outcome {
+        let name_lost = self.perform(Kind::Sync, lane, move |folder| {
+            file.sync()?;
+            if !is_new {
+                return Ok(None);
+            }
+            let synced = folder.sync_names();
+            Ok(folder.directories.lock().failure.or(synced.err().map(Fault::from)))
+        });
+        name_lost.await?.map_or(Ok(()), |fault| {
+            self.condemn();
+            Err(fault)
+        })
+    }
+
+    /// Drops a chunk file from the open ones, so that its next use shows whether it still has its name.
+    pub async fn reopen_chunk(self: &Arc<Self>, name: FileName, lane: Lane) -> Outcome<Arc<dyn Handle>> {
+        let stale = self.folder()?.open.lock().pop(&name.serial);
+        if let Some(stale) = stale {
+            self.call(lane, move |_| {
+                stale.uncache();
+                Ok(())
+            })
+            .await?;
+        }
+        self.open_chunk(name, lane).await
+    }
+
+    pub async fn remove_chunks(self: &Arc<Self>, names: Vec<FileName>) -> Outcome {
+        self.perform(Kind::Call, Lane::Foreground, move |folder| {
+            names.iter().try_for_each(|name| {
+                let file = folder.open.lock().pop(&name.serial);
+                drop(file);
+                folder.directories.lock().unsynced.insert(name.directory());
+                tolerate(ErrorKind::NotFound, folder.volume.remove(&name.path()))
+            })
+        })
+        .await
+    }
+
+    pub async fn chunk_directories(self: &Arc<Self>, lane: Lane) -> Outcome<Vec<String>> {
+        match self.call(lane, |volume| volume.list(CHUNKS)).await {
+            Err(Fault::Vanished) => Ok(Vec::new()),
+            names => Ok(names?.iter().filter(|name| name.len() == 3).map(|name| format!("{CHUNKS}/{name}")).collect()),
+        }
+    }
+
+    pub async fn chunks_in(self: &Arc<Self>, directory: String, lane: Lane) -> Outcome<Vec<FileName>> {
+        let names = self.call(lane, move |volume| volume.list(&directory)).await?;
+        Ok(names.iter().filter_map(|name| FileName::parse(name)).collect())
+    }
+
+    /// Makes the removals so far durable.
+    pub async fn sync_removals(self: &Arc<Self>) -> Outcome {
+        self.perform(Kind::Sync, Lane::Foreground, Folder::sync_names).await
+    }
+
+    /// Punches `holes` in a chunk file and then allocates `extents`, as far as the filesystem can do either.
+    pub async fn shape_chunk(
+        self: &Arc<Self>,
+        file: &Arc<dyn Handle>,
+        holes: Vec<Range<u64>>,
+        extents: Vec<Range<u64>>,
+        lane: Lane,
+    ) -> Outcome {
+        if holes.is_empty() && extents.is_empty() {
+            return Ok(());
+        }
+        let file = file.clone();
+        self.call(lane, move |_| {
+            let punched = holes.iter().try_for_each(|hole| file.punch(hole.start, hole.end - hole.start));
+            tolerate(ErrorKind::Unsupported, punched)?;
+            allocate(&*file, &extents)
+        })
+        .await
+    }
+
+    /// Writes runs of pieces, each at its offset, in requests of the size that suits the lane at the time.
+    pub async fn write_runs(self: &Arc<Self>, file: &Arc<dyn Handle>, runs: &[(u64, Pieces)], lane: Lane) -> Outcome {
+        let mut rest: VecDeque<_> = runs.iter().cloned().collect();
+        let mut writes = FuturesUnordered::new();
+        while let Some((offset, mut pieces)) = rest.pop_front() {
+            let request = pieces.take_front(self.piece(lane) as usize * BLOCK);
+            if !pieces.is_empty() {
+                rest.push_front((offset + request.len() as u64, pieces));
+            }
+            writes.push(self.write(file, offset, request, lane));
+            if writes.len() >= lane.depth() {
+                writes.next().await.transpose()?;
+            }
+        }
+        while writes.next().await.transpose()?.is_some() {}
+        Ok(())
+    }
+
+    /// Removes every chunk file and their directories.
+    pub async fn remove_all_chunks(self: &Arc<Self>) -> Outcome {
+        for directory in self.chunk_directories(Lane::Foreground).await? {
+            for names in self.chunks_in(directory.clone(), Lane::Foreground).await?.chunks(64) {
+                self.remove_chunks(names.to_vec()).await?;
+            }
+            self.call(Lane::Foreground, move |volume| volume.remove_dir(&directory)).await?;
+        }
+        *self.folder()?.directories.lock() = Directories::default();
+        self.call(Lane::Foreground, |volume| tolerate(ErrorKind::NotFound, volume.remove_dir(CHUNKS))).await
+    }
+}

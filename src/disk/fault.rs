@@ -1,0 +1,55 @@
+//! Why stored data could not be read or written.
+
+use rustix::io::Errno;
+use std::io;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    System(Errno),
+    #[error("the disk is not there")]
+    Absent,
+    #[error("the disk does not answer")]
+    Hung,
+    #[error("the stored bytes fail their checksum")]
+    Corrupt,
+    #[error("a file of the pool is missing from its disk")]
+    Vanished,
+    #[error("no space is left")]
+    NoSpace,
+    #[error("the pool is read-only")]
+    ReadOnly,
+}
+
+pub type Outcome<T = ()> = Result<T, Fault>;
+
+impl Fault {
+    /// Whether it speaks against the disk, rather than against one file or this process.
+    pub fn blames_disk(self) -> bool {
+        matches!(self, Fault::System(errno) if !matches!(errno,
+            Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::OPNOTSUPP | Errno::EXIST | Errno::NOTEMPTY))
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Fault {
+        match error.kind() {
+            io::ErrorKind::NotFound => Fault::Vanished,
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Fault::NoSpace,
+            io::ErrorKind::InvalidData => Fault::Corrupt,
+            _ => Fault::System(Errno::from_io_error(&error).unwrap_or(Errno::IO)),
+        }
+    }
+}
+
+/// What an application is told.
+impl From<Fault> for Errno {
+    fn from(fault: Fault) -> Errno {
+        match fault {
+            Fault::NoSpace => Errno::NOSPC,
+            Fault::ReadOnly => Errno::ROFS,
+            Fault::System(Errno::OPNOTSUPP) => Errno::OPNOTSUPP,
+            _ => Errno::IO,
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A disk's label: who it is, and the roster. It is kept twice and rewritten in place, one after the other, so that it
+//! survives a power cut, a bad sector and a full disk.
+
+use super::Roster;
+use crate::io::{Access, Volume};
+use crate::units::{KIB, MIB};
+use crc_fast::crc32_iscsi;
+use serde::{Deserialize, Serialize};
+use std::io::{self, IoSlice};
+use uuid::Uuid;
+
+/// The version of everything on a disk: labels, chunk files and metadata.
+pub const FORMAT: u32 = 1;
+pub(super) const FILES: [&str; 2] = ["label.0", "label.1"];
+const LARGEST: u64 = 16 * MIB;
+/// Labels are padded to a multiple of this, so that a change seldom needs new space.
+const PADDING: usize = 8 * KIB as usize;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    pub disk: Uuid,
+    pub roster: Roster,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LabelError {
+    #[error("it is in format {0}, and this keelfs knows formats up to {FORMAT}; upgrade keelfs")]
+    Newer(u32),
+    #[error("its label is damaged")]
+    Damaged,
+    #[error("{0}")]
+    Unreadable(#[from] io::Error),
+}
+
+impl Label {
+    pub fn encode(&self) -> Vec<u8> {
+        let body = serde_json::to_string(self).expect("a label always encodes");
+        let mut bytes =
+            format!("keelfs format {FORMAT} crc32c {:08x}\n{body}\n", crc32_iscsi(body.as_bytes())).into_bytes();
+        bytes.resize(bytes.len().next_multiple_of(PADDING), b' ');
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Label, LabelError> {
+        let mut lines = bytes.split(|byte| *byte == b'\n');
+        let (title, body) = (String::from_utf8_lossy(lines.next().unwrap_or(&[])), lines.next().unwrap_or(&[]));
+        let ["keelfs", "format", format, ref rest @ ..] = title.splitn(5, ' ').collect::<Vec<_>>()[..] else {
+            return Err(LabelError::Damaged);
+        };
+        match (format.parse(), rest) {
+            (Ok(FORMAT), ["crc32c", sum]) if u32::from_str_radix(sum, 16) == Ok(crc32_iscsi(body)) => {
+                serde_json::from_slice(body).map_err(|_| LabelError::Damaged)
+            }
+            (Ok(format), _) if format > FORMAT => Err(LabelError::Newer(format)),
+            _ => Err(LabelError::Damaged),
+        }
+    }
+
+    fn read_one(volume: &dyn Volume, name: &str) -> Result<Label, LabelError> {
+        let file = volume.open(name, Access::default())?;
+        let mut bytes = vec![0; file.size()?.min(LARGEST) as usize];
+        file.read(&mut bytes, 0)?;
+        Label::decode(&bytes)
+    }
+
+    /// The later of the twins.
+    pub fn read(volume: &dyn Volume) -> Result<Label, LabelError> {
+        match FILES.map(|name| Label::read_one(volume, name)) {
+            [Err(newer @ LabelError::Newer(_)), _] | [_, Err(newer @ LabelError::Newer(_))] => Err(newer),
+            [Ok(first), Ok(second)] => Ok(std::cmp::max_by_key(first, second, |label| label.roster.recency())),
+            [first, second] => second.or(first),
+        }
+    }
+
+    pub fn write(&self, volume: &dyn Volume) -> io::Result<()> {
+        let bytes = self.encode();
+        let mut twins = FILES.map(|name| (Label::read_one(volume, name).ok().map(|old| old.roster.recency()), name));
+        twins.sort();
+        let open = |name| volume.open(name, Access { write: true, create: true, direct: false });
+        let files = [open(twins[0].1)?, open(twins[1].1)?];
+        // The better twin is the fallback while the other is rewritten. A killed daemon may have left it unsynced.
+        files[1].sync()?;
+        for file in files {
+            file.write(&mut [IoSlice::new(&bytes)], 0)?;
+            file.sync()?;
+        }
+        volume.sync_dir(".")
+    }
+
+    pub fn remove(volume: &dyn Volume) -> io::Result<()> {
+        FILES.iter().try_for_each(|name| volume.remove(name))
+    }
+
+    /// Whether a folder holds labels at most.
+    pub fn is_alone(volume: &dyn Volume) -> io::Result<bool> {
+        Ok(volume.list(".")?.iter().all(|name| FILES.contains(&name.as_str())))
+    }
+}

@@ -1,0 +1,224 @@
+//! The disks of an open pool, and durable changes to their roster.
+
+use super::{Condition, Disk, FOLDER, Fault, Gathering, Label, Lane, Member, Outcome, Roster, Shared, Usage, on_all};
+use crate::ids::{DiskId, Serial};
+use crate::io::{self, Host, Volume};
+use crate::settings::Settings;
+use futures_util::future::join_all;
+use parking_lot::RwLock;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A serial is the epoch of the mount that made it, and then this many bits of count.
+const SERIAL_BITS: u32 = 40;
+
+pub struct Members {
+    pub shared: Arc<Shared>,
+    pub host: Arc<dyn Host>,
+    roster: RwLock<Arc<Roster>>,
+    disks: RwLock<BTreeMap<DiskId, Arc<Disk>>>,
+    changing: async_lock::Mutex<()>,
+    next_serial: AtomicU64,
+}
+
+impl Members {
+    /// Takes over the disks that were found, and writes nothing yet.
+    pub async fn assemble(shared: Arc<Shared>, host: Arc<dyn Host>, gathering: Gathering) -> Arc<Members> {
+        let Gathering { mut roster, present, .. } = gathering;
+        let (disks, changing, next_serial) = Default::default();
+        let members = Members { shared, host, roster: RwLock::default(), disks, changing, next_serial };
+        for member in &mut roster.members {
+            let found = present.get(&member.id).filter(|_| !member.offline);
+            member.path = found.map_or(&member.path, |found| &found.path).clone();
+            members.enrol(member, found.map(|found| found.folder.clone()));
+        }
+        members.adopt(roster);
+        members.measure().await;
+        Arc::new(members)
+    }
+
+    /// Records that a daemon has the pool, which must come before any other write.
+    pub async fn begin_session(&self) -> Outcome {
+        self.change(|roster| {
+            let crashed = !std::mem::take(&mut roster.clean);
+            roster.members.iter_mut().for_each(|member| member.unswept |= crashed);
+        })
+        .await?;
+        self.next_serial.store(self.roster().epoch << SERIAL_BITS, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Makes a disk known. It is a member once the roster lists it.
+    pub fn enrol(&self, member: &Member, folder: Option<Arc<dyn Volume>>) -> Arc<Disk> {
+        let disk = Disk::new(member.id, member.path.clone(), self.shared.clone());
+        disk.ledger.lock().limit = member.size;
+        if let Some(folder) = folder {
+            disk.attach(member.path.clone(), folder);
+        }
+        if member.damaged {
+            disk.condemn();
+        }
+        self.disks.write().insert(member.id, disk.clone());
+        disk
+    }
+
+    pub fn serial(&self) -> Serial {
+        Serial(self.next_serial.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn roster(&self) -> Arc<Roster> {
+        self.roster.read().clone()
+    }
+
+    /// A disk that is no longer a member is simply absent.
+    pub fn disk(&self, id: DiskId) -> Arc<Disk> {
+        let known = self.disks.read().get(&id).cloned();
+        known.unwrap_or_else(|| Disk::new(id, format!("disk {id}").into(), self.shared.clone()))
+    }
+
+    pub fn disks(&self) -> Vec<Arc<Disk>> {
+        self.disks.read().values().cloned().collect()
+    }
+
+    pub fn usage(&self, member: &Member) -> Usage {
+        let usage = self.disk(member.id).ledger.lock().usage();
+        Usage { capacity: if usage.capacity == 0 { member.capacity } else { usage.capacity }, ..usage }
+    }
+
+    /// Samples the space of every disk that answers.
+    pub async fn measure(&self) {
+        let disks = self.disks();
+        let responsive =
+            disks.iter().filter(|disk| disk.condition() != Condition::Slow && disk.condition().is_reachable());
+        join_all(responsive.map(|disk| io::either(disk.measure(), disk.stalls(false))).collect::<Vec<_>>()).await;
+        for fellows in self.by_filesystem() {
+            for disk in &fellows {
+                let ledger = &mut *disk.ledger.lock();
+                ledger.sharers = if ledger.limit.is_some() { fellows.len() as u64 - 1 } else { 0 };
+            }
+        }
+    }
+
+    /// The attached disks, with those that share a filesystem together.
+    pub fn by_filesystem(&self) -> Vec<Vec<Arc<Disk>>> {
+        let mut filesystems: BTreeMap<u64, Vec<_>> = BTreeMap::new();
+        for disk in self.disks().into_iter().filter(|disk| disk.condition() != Condition::Absent) {
+            let device = disk.ledger.lock().sample.device;
+            filesystems.entry(device).or_default().push(disk);
+        }
+        filesystems.into_values().collect()
+    }
+
+    fn adopt(&self, roster: Roster) {
+        *self.shared.settings.write() = Arc::new(Settings::with(&roster.settings));
+        self.shared.disk_count.store(roster.members.len(), Ordering::Relaxed);
+        *self.roster.write() = Arc::new(roster);
+        self.shared.news.ring();
+    }
+
+    /// Whether the roster is behind what is known of the disks.
+    pub fn has_news(&self) -> bool {
+        let roster = self.roster();
+        roster.members.iter().any(|member| {
+            let disk = self.disk(member.id);
+            member.damaged != disk.is_damaged() || (!member.away && !self.gets_label(member, &roster))
+        })
+    }
+
+    fn gets_label(&self, member: &Member, roster: &Roster) -> bool {
+        let condition = self.disk(member.id).condition();
+        // A replica is listed only while it is current, or the last; either way the roster is of no use without it.
+        condition.is_writable() || (condition != Condition::Absent && roster.replicas == [member.id])
+    }
+
+    /// Changes the roster, and returns once every disk that can have it does.
+    pub async fn change(&self, edit: impl FnOnce(&mut Roster)) -> Outcome {
+        if self.shared.read_only {
+            return Err(Fault::ReadOnly);
+        }
+        let _changing = self.changing.lock().await;
+        let old = self.roster();
+        let mut roster = Roster::clone(&old);
+        edit(&mut roster);
+        // A disk that is left behind could later be mounted alone. A new branch of the lineage lets that be told.
+        let mut branch = old.replicas.iter().any(|replica| !roster.replicas.contains(replica));
+        let mut failed = Vec::new();
+        loop {
+            for number in 0..roster.members.len() {
+                let member = &roster.members[number];
+                let (disk, capacity) = (self.disk(member.id), self.usage(member).capacity);
+                let away = failed.contains(&member.id) || !self.gets_label(member, &roster);
+                branch |= away && !member.away;
+                let member = &mut roster.members[number];
+                (member.away, member.damaged, member.capacity) = (away, disk.is_damaged(), capacity);
+                member.unswept |= away;
+            }
+            if std::mem::take(&mut branch) && !roster.tentative {
+                roster.lineage.push(uuid::Uuid::new_v4().as_u64_pair().0 >> 12);
+                roster.tentative = true;
+            }
+            roster.epoch += 1;
+            let failed_now = self.write_labels(&roster).await.inspect_err(|_| {
+                // Some label may have landed, so this epoch is spent.
+                self.adopt(Roster { epoch: roster.epoch, ..Roster::clone(&old) });
+            })?;
+            if !failed_now.is_empty() {
+                failed.extend(failed_now);
+                continue;
+            }
+            self.tell_host(&roster).await;
+            if !std::mem::take(&mut roster.tentative) {
+                self.adopt(roster);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns the disks that failed, unless all did.
+    async fn write_labels(&self, roster: &Roster) -> Outcome<Vec<DiskId>> {
+        let present: Vec<_> = roster.members.iter().filter(|member| !member.away).collect();
+        let disks: Vec<_> = present.iter().map(|member| self.disk(member.id)).collect();
+        let writes = disks.iter().zip(&present).map(|(disk, member)| {
+            let label = Label { disk: member.uuid, roster: roster.clone() };
+            (disk, disk.commit(Lane::Foreground, move |folder| label.write(folder)))
+        });
+        let outcomes = on_all(writes.collect()).await;
+        if !outcomes.iter().any(Result::is_ok) {
+            return Err(outcomes.first().and_then(|outcome| outcome.err()).unwrap_or(Fault::Absent));
+        }
+        let failures = disks.iter().zip(outcomes).filter_map(|(disk, outcome)| Some((disk, outcome.err()?)));
+        let note = |(disk, fault): (&Arc<Disk>, Fault)| {
+            if fault.blames_disk() || fault == Fault::Vanished {
+                disk.condemn();
+            }
+            disk.id
+        };
+        Ok(failures.map(note).collect())
+    }
+
+    async fn tell_host(&self, roster: &Roster) {
+        let (host, name, witness) = (self.host.clone(), roster.pool.to_string(), roster.witness());
+        if let Err(error) = self.shared.workers.compute(move || host.remember(&name, &witness)).await {
+            static ONCE: std::sync::Once = std::sync::Once::new();
+            ONCE.call_once(|| {
+                log::warn!("cannot write to the state directory ({error}); a mount will need every disk")
+            });
+        }
+    }
+
+    /// Removes the pool's emptied folder from a disk that the roster no longer lists, if it answers, and forgets it.
+    pub async fn dismiss(&self, disk: &Arc<Disk>) {
+        let wipe = disk.commit(Lane::Foreground, |folder| {
+            let parent = folder.enter("..")?;
+            Label::remove(folder)?;
+            parent.remove_dir(FOLDER)?;
+            parent.sync_dir(".")
+        });
+        if let Err(fault) = disk.unless_hung(wipe).await {
+            log::warn!("{}/{FOLDER} was left on the disk: {fault}", disk.path());
+        }
+        disk.detach().await;
+        self.disks.write().remove(&disk.id);
+    }
+}

@@ -1,0 +1,93 @@
+//! What every disk of a pool records about all of them.
+
+use super::Geometry;
+use crate::ids::{DiskId, SubclusterId};
+use crate::report::Mark;
+use crate::text::Text;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use uuid::Uuid;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: DiskId,
+    pub uuid: Uuid,
+    /// Where it was last seen.
+    pub path: Text,
+    pub group: Option<Text>,
+    pub subcluster: SubclusterId,
+    /// The operator's cap on the pool's bytes there.
+    pub size: Option<u64>,
+    /// As last seen, for when it is missing.
+    pub capacity: u64,
+    pub mark: Mark,
+    pub leaving: bool,
+    /// It may leave with the only copy of something.
+    pub forced: bool,
+    pub replaces: Option<DiskId>,
+    pub offline: bool,
+    pub damaged: bool,
+    /// It did not get this roster.
+    pub away: bool,
+    /// It may hold chunk files that nothing refers to.
+    pub unswept: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    pub pool: Uuid,
+    pub chunk_size: Geometry,
+    /// Rises with every change.
+    pub epoch: u64,
+    /// A random number for each time that the pool went on without a disk. Halves that were written apart differ here.
+    pub lineage: Vec<u64>,
+    /// The last of `lineage` may not have reached every disk, so nothing has been written on the strength of it.
+    pub tentative: bool,
+    /// The last daemon stopped in good order.
+    pub clean: bool,
+    pub members: Vec<Member>,
+    pub next_disk: DiskId,
+    /// The disks that each hold all acknowledged metadata.
+    pub replicas: Vec<DiskId>,
+    /// Only those that the operator has set.
+    pub settings: BTreeMap<String, String>,
+    pub paused: bool,
+    /// The operator caused a round of rebalancing that has not yet ended.
+    pub exact_round: bool,
+    pub vacancies: Vec<SubclusterId>,
+    pub dissolving: Vec<SubclusterId>,
+}
+
+impl Roster {
+    pub fn member(&self, id: DiskId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn edit(&mut self, id: DiskId, change: impl FnOnce(&mut Member)) {
+        self.members.iter_mut().find(|member| member.id == id).map(change);
+    }
+
+    pub(super) fn settled_lineage(&self) -> &[u64] {
+        &self.lineage[..self.lineage.len().saturating_sub(self.tentative.into())]
+    }
+
+    /// Of two rosters with a common history, the later is the greater.
+    pub(super) fn recency(&self) -> (usize, u64) {
+        (self.settled_lineage().len(), self.epoch)
+    }
+
+    /// Whether everything acknowledged under `other` is part of this roster's history.
+    pub fn descends_from(&self, other: &Roster) -> bool {
+        self.pool == other.pool && self.lineage.starts_with(other.settled_lineage())
+    }
+
+    /// What the host keeps, to tell whether the disks at hand are the latest.
+    pub(super) fn witness(&self) -> Vec<u8> {
+        serde_json::to_vec(&(self.epoch, &self.lineage)).expect("numbers always encode")
+    }
+
+    pub(super) fn is_confirmed_by(&self, witness: &[u8]) -> bool {
+        serde_json::from_slice::<(u64, Vec<u64>)>(witness)
+            .is_ok_and(|(epoch, lineage)| self.epoch >= epoch && self.lineage.starts_with(&lineage))
+    }
+}

@@ -1,0 +1,26 @@
+//! The worker pool, its rings, buffers and priorities, and the seam where tests put a simulated disk.
+
+mod host;
+mod pieces;
+#[allow(unsafe_code)]
+mod raw;
+mod signal;
+mod timer;
+mod transfer;
+mod unwind;
+mod volume;
+mod workers;
+
+pub use host::RealHost;
+pub use pieces::Pieces;
+pub use raw::buffer::Buffer;
+pub use raw::priority::Priority;
+pub use signal::{Bell, either, until};
+pub use timer::{sleep, within};
+pub use transfer::{Payload, Transfer};
+pub use unwind::{contain, panic_is_contained};
+pub use volume::{Access, Handle, Host, Space, Volume};
+pub use workers::{Backend, Workers};
+
+/// The unit of checksums and of direct I/O.
+pub const BLOCK: usize = 4096;

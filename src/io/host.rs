@@ -1,0 +1,196 @@
+//! The real filesystems.
+
+use super::raw::extents;
+use super::{Access, BLOCK, Handle, Host, Space, Volume};
+use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, Mode, OFlags};
+use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
+use std::io::{self, IoSlice, IoSliceMut, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+pub struct RealHost {
+    pub state_dir: PathBuf,
+    pub mountpoints: fn() -> Vec<PathBuf>,
+}
+
+impl RealHost {
+    pub fn from_environment(mountpoints: fn() -> Vec<PathBuf>) -> RealHost {
+        let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let personal = || set("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let base = if rustix::process::geteuid().is_root() { None } else { personal() };
+        let state_dir = set("KEELFS_STATE_DIR").unwrap_or(base.unwrap_or("/var/lib".into()).join("keelfs"));
+        RealHost { state_dir, mountpoints }
+    }
+}
+
+impl Host for RealHost {
+    fn attach(&self, directory: &Path) -> io::Result<Arc<dyn Volume>> {
+        Ok(Arc::new(Directory(fs::open(directory, DIRECTORY, Mode::empty())?)))
+    }
+
+    fn mountpoints(&self) -> Vec<PathBuf> {
+        (self.mountpoints)()
+    }
+
+    fn recall(&self, name: &str) -> io::Result<Vec<u8>> {
+        std::fs::read(self.state_dir.join(name))
+    }
+
+    fn remember(&self, name: &str, note: &[u8]) -> io::Result<()> {
+        std::fs::create_dir_all(&self.state_dir)?;
+        // In place: a torn note confirms nothing, which is safe, while an old one that outlived a failed write is not.
+        let mut file = std::fs::File::create(self.state_dir.join(name))?;
+        let written = file.write_all(note);
+        file.sync_all().and(written)
+    }
+}
+
+struct Directory(OwnedFd);
+
+impl Directory {
+    fn open_dir(&self, name: &str) -> io::Result<OwnedFd> {
+        Ok(fs::openat(&self.0, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?)
+    }
+}
+
+impl Volume for Directory {
+    fn enter(&self, name: &str) -> io::Result<Arc<dyn Volume>> {
+        Ok(Arc::new(Directory(self.open_dir(name)?)))
+    }
+
+    fn open(&self, name: &str, access: Access) -> io::Result<Arc<dyn Handle>> {
+        let mut flags = OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        flags.set(OFlags::RDWR, access.write);
+        flags.set(OFlags::CREATE, access.create);
+        let file = fs::openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR)?;
+        // Set afterwards, so that a refusal (no O_DIRECT here, or not our file) leaves the file open and usable.
+        let quiet = if fs::fcntl_setfl(&file, OFlags::NOATIME).is_ok() { OFlags::NOATIME } else { OFlags::empty() };
+        let direct = access.direct && fs::fcntl_setfl(&file, quiet | OFlags::DIRECT).is_ok();
+        if direct && !access.create {
+            extents::preload(file.as_fd());
+        }
+        Ok(Arc::new(OpenFile { file, direct }))
+    }
+
+    fn make_dir(&self, name: &str) -> io::Result<()> {
+        Ok(fs::mkdirat(&self.0, name, Mode::RWXU)?)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        Ok(fs::unlinkat(&self.0, name, AtFlags::empty())?)
+    }
+
+    fn remove_dir(&self, name: &str) -> io::Result<()> {
+        Ok(fs::unlinkat(&self.0, name, AtFlags::REMOVEDIR)?)
+    }
+
+    fn sync_dir(&self, name: &str) -> io::Result<()> {
+        Ok(fs::fsync(self.open_dir(name)?)?)
+    }
+
+    fn list(&self, name: &str) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in fs::Dir::new(self.open_dir(name)?)? {
+            names
+                .extend(entry?.file_name().to_str().ok().filter(|name| !matches!(*name, "." | "..")).map(String::from));
+        }
+        Ok(names)
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        let space = fs::fstatvfs(&self.0)?;
+        let device = fs::fstat(&self.0)?.st_dev;
+        // A filesystem with no size of its own, such as ramfs, reports zeros.
+        let available = if space.f_blocks == 0 { 1 << 50 } else { space.f_bavail * space.f_frsize };
+        let out_of_inodes = space.f_files > 0 && space.f_favail == 0;
+        Ok(Space {
+            used: space.f_blocks.saturating_sub(space.f_bfree) * space.f_frsize,
+            available: if out_of_inodes { 0 } else { available },
+            device,
+        })
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        match fs::flock(&self.0, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        }
+    }
+
+    fn unlock(&self) {
+        let _ = fs::flock(&self.0, FlockOperation::Unlock);
+    }
+}
+
+struct OpenFile {
+    file: OwnedFd,
+    direct: bool,
+}
+
+impl Handle for OpenFile {
+    fn read(&self, into: &mut [u8], offset: u64) -> io::Result<()> {
+        let mut done = 0;
+        while done < into.len() {
+            let read = retry_on_intr(|| rustix::io::pread(&self.file, &mut into[done..], offset + done as u64))?;
+            done += read;
+            // A direct read stops inside a block only at the end, and could not go on from there.
+            if read == 0 || (self.direct && done % BLOCK != 0) {
+                break;
+            }
+        }
+        into[done..].fill(0);
+        Ok(())
+    }
+
+    fn read_cached(&self, into: &mut [u8], offset: u64) -> bool {
+        let len = into.len();
+        rustix::io::preadv2(&self.file, &mut [IoSliceMut::new(into)], offset, ReadWriteFlags::NOWAIT) == Ok(len)
+    }
+
+    fn write(&self, mut pieces: &mut [IoSlice<'_>], mut offset: u64) -> io::Result<()> {
+        while !pieces.is_empty() {
+            let written = retry_on_intr(|| rustix::io::pwritev(&self.file, pieces, offset))?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            offset += written as u64;
+            IoSlice::advance_slices(&mut pieces, written);
+        }
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(fs::fdatasync(&self.file)?)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(fs::fstat(&self.file)?.st_size as u64)
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        Ok(fs::ftruncate(&self.file, size)?)
+    }
+
+    fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
+        Ok(retry_on_intr(|| fs::fallocate(&self.file, FallocateFlags::empty(), offset, len))?)
+    }
+
+    fn punch(&self, offset: u64, len: u64) -> io::Result<()> {
+        Ok(fs::fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len)?)
+    }
+
+    fn uncache(&self) {
+        let _ = fs::fadvise(&self.file, 0, None, fs::Advice::DontNeed);
+    }
+
+    fn is_direct(&self) -> bool {
+        self.direct
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.file.as_fd())
+    }
+}

@@ -1,0 +1,69 @@
+//! Everything that keelfs asks of the host's filesystems. Every call may block.
+
+use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub trait Host: Send + Sync {
+    fn attach(&self, directory: &Path) -> io::Result<Arc<dyn Volume>>;
+    /// Where a disk that has changed its path may be found.
+    fn mountpoints(&self) -> Vec<PathBuf>;
+    /// A note that the host keeps apart from the disks.
+    fn recall(&self, name: &str) -> io::Result<Vec<u8>>;
+    /// Replaces a note, durably.
+    fn remember(&self, name: &str, note: &[u8]) -> io::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Access {
+    pub write: bool,
+    pub create: bool,
+    /// Bypass the page cache, if the filesystem can.
+    pub direct: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub used: u64,
+    pub available: u64,
+    /// Equal for directories on one filesystem.
+    pub device: u64,
+}
+
+/// An open directory. Names are relative to it, and `.` is itself.
+pub trait Volume: Send + Sync {
+    fn enter(&self, name: &str) -> io::Result<Arc<dyn Volume>>;
+    fn open(&self, name: &str, access: Access) -> io::Result<Arc<dyn Handle>>;
+    fn make_dir(&self, name: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn remove_dir(&self, name: &str) -> io::Result<()>;
+    /// Makes a directory's entries durable.
+    fn sync_dir(&self, name: &str) -> io::Result<()>;
+    fn list(&self, name: &str) -> io::Result<Vec<String>>;
+    fn space(&self) -> io::Result<Space>;
+    /// Keeps other processes out until it drops or unlocks. False if one has it already.
+    fn try_lock(&self) -> io::Result<bool>;
+    fn unlock(&self);
+}
+
+/// An open file.
+pub trait Handle: Send + Sync {
+    /// Fills `into`; what lies past the end reads as zeros.
+    fn read(&self, into: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Like `read`, but returns false rather than wait for the disk.
+    fn read_cached(&self, into: &mut [u8], offset: u64) -> bool;
+    fn write(&self, pieces: &mut [IoSlice<'_>], offset: u64) -> io::Result<()>;
+    /// Makes data and length durable.
+    fn sync(&self) -> io::Result<()>;
+    fn size(&self) -> io::Result<u64>;
+    fn resize(&self, size: u64) -> io::Result<()>;
+    fn allocate(&self, offset: u64, len: u64) -> io::Result<()>;
+    fn punch(&self, offset: u64, len: u64) -> io::Result<()>;
+    /// Lets go of cached pages, so that the next read asks the disk.
+    fn uncache(&self);
+    /// Whether a write has reached the device when it returns.
+    fn is_direct(&self) -> bool;
+    /// What a ring can use. A simulated file has none.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+}

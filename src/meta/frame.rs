@@ -1,0 +1,56 @@
+//! A frame of the log: one commit, which a crash keeps whole or not at all.
+//!
+//! Checksum (4 bytes), length of the changes (4), salt (8) and number (8), all little-endian; then the changes; then
+//! zeros to the next block. The salt is new at each mount, so that nothing older in the file can pass for a frame.
+
+use super::overlay::Changes;
+use super::records::decode;
+use crate::io::BLOCK;
+use crc_fast::crc32_iscsi;
+
+pub const PREAMBLE: usize = 24;
+
+pub fn encode(salt: u64, number: u64, changes: &Changes) -> Vec<u8> {
+    let mut frame = postcard::to_extend(changes, vec![0; PREAMBLE]).expect("changes always encode");
+    let len = (frame.len() - PREAMBLE) as u32;
+    frame[4..8].copy_from_slice(&len.to_le_bytes());
+    frame[8..16].copy_from_slice(&salt.to_le_bytes());
+    frame[16..24].copy_from_slice(&number.to_le_bytes());
+    let sum = crc32_iscsi(&frame[4..]);
+    frame[..4].copy_from_slice(&sum.to_le_bytes());
+    frame
+}
+
+/// The number of the frame that starts these bytes and its unpadded length, if it has this salt. Nothing is verified.
+pub fn peek(salt: u64, bytes: &[u8]) -> Option<(u64, usize)> {
+    let [first, their_salt, number] = bytes.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
+    (their_salt == salt).then_some((number, PREAMBLE + (first >> 32) as usize))
+}
+
+pub fn verify(frame: &[u8]) -> Option<Changes> {
+    let (sum, rest) = frame.split_first_chunk()?;
+    (u32::from_le_bytes(*sum) == crc32_iscsi(rest)).then(|| decode(frame.get(PREAMBLE..)?).ok())?
+}
+
+pub fn padded(len: usize) -> u64 {
+    len.next_multiple_of(BLOCK) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::meta::Row;
+
+    #[test]
+    fn a_frame_with_any_byte_changed_or_missing_is_refused() {
+        let changes = Changes::from([(Row::Inode.key(), Some("value".into())), (Row::Mark.key(), None)]);
+        let frame = encode(7, 3, &changes);
+        assert_eq!((peek(7, &frame), verify(&frame)), (Some((3, frame.len())), Some(changes)));
+        assert_eq!(peek(8, &frame), None);
+        for position in 0..frame.len() {
+            let mut changed = frame.clone();
+            changed[position] ^= 0x10;
+            assert_eq!((verify(&changed), verify(&frame[..position])), (None, None));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The table's values. They are stored with postcard, so the order of fields and variants is part of the format.
+
+use crate::blocks::BlockSet;
+use crate::disk::{Fault, Geometry, Outcome};
+use crate::ids::{DiskId, Ino, Serial};
+use crate::plan::{Class, DiskSet};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
+    postcard::from_bytes(bytes).map_err(|_| Fault::Corrupt)
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Bytes {
+    postcard::to_extend(value, Vec::with_capacity(96)).expect("records always encode").into()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    File,
+    Directory,
+    Symlink,
+    Fifo,
+    Socket,
+    CharDevice,
+    BlockDevice,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Time {
+    pub seconds: i64,
+    pub nanos: u32,
+}
+
+impl Time {
+    pub fn now() -> Time {
+        SystemTime::now().into()
+    }
+}
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Time {
+        let since = time.duration_since(UNIX_EPOCH);
+        let nanos =
+            since.map_or_else(|before| -(before.duration().as_nanos() as i128), |after| after.as_nanos() as i128);
+        Time { seconds: nanos.div_euclid(1_000_000_000) as i64, nanos: nanos.rem_euclid(1_000_000_000) as u32 }
+    }
+}
+
+impl From<Time> for SystemTime {
+    fn from(time: Time) -> SystemTime {
+        let seconds = Duration::from_secs(time.seconds.unsigned_abs());
+        let whole = if time.seconds < 0 { UNIX_EPOCH.checked_sub(seconds) } else { UNIX_EPOCH.checked_add(seconds) };
+        whole.and_then(|whole| whole.checked_add(Duration::from_nanos(time.nanos.into()))).unwrap_or(UNIX_EPOCH)
+    }
+}
+
+/// Where a file's bytes are. Past a `len`, the file reads as zeros up to its size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Body {
+    #[default]
+    Empty,
+    Inline {
+        len: u32,
+    },
+    Packed {
+        pack: u64,
+        first: u32,
+        blocks: u32,
+        len: u32,
+    },
+    /// `blocks` counts those that are written or reserved.
+    Chunks {
+        blocks: u64,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inode {
+    pub kind: Kind,
+    pub permissions: u16,
+    pub links: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub device: u32,
+    /// For a directory, the number of entries.
+    pub size: u64,
+    pub body: Body,
+    pub accessed: Time,
+    pub modified: Time,
+    pub changed: Time,
+    pub born: Time,
+    /// Where its latest name is listed.
+    pub parent: Ino,
+    pub position: u64,
+    /// For a directory, the position of its latest entry.
+    pub last_position: u64,
+    /// The length of the list of its extended attributes' names.
+    pub xattr_names: u32,
+    pub copies: u8,
+    /// `copies` was set here, and does not follow the directory above.
+    pub copies_pinned: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub ino: Ino,
+    pub position: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    pub ino: Ino,
+    pub kind: Kind,
+    pub name: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChunkRecord {
+    pub copies: SmallVec<[(DiskId, Serial); 2]>,
+    pub wanted: u8,
+    /// No listed copy's head is older.
+    pub generation: Serial,
+    /// The blocks that hold data. Nothing else in a chunk file is ever read.
+    pub blocks: BlockSet,
+    /// The blocks that `fallocate` has set aside, written or not.
+    pub reserved: BlockSet,
+    /// When it was first written or last scrubbed, in seconds since 1970.
+    pub verified: u64,
+    /// For a pack, the files that still live in it.
+    pub tenants: u32,
+}
+
+impl ChunkRecord {
+    pub fn class(&self) -> Class {
+        let mut disks: DiskSet = self.copies.iter().map(|(disk, _)| *disk).collect();
+        disks.sort();
+        Class { disks, wanted: self.wanted }
+    }
+
+    pub fn occupied(&self) -> u32 {
+        self.blocks.clone().with(&self.reserved).count()
+    }
+
+    pub fn footprint(&self, geometry: Geometry) -> u64 {
+        geometry.footprint(self.occupied())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    pub last_ino: Ino,
+    pub inodes: u64,
+    /// No chunk was verified before this, in seconds since 1970.
+    pub oldest_verified: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_before_1970_and_after_2038_keep_their_nanoseconds() {
+        for seconds in [i64::MIN, -1, 0, 1 << 40, i64::MAX] {
+            let time = Time { seconds, nanos: 123_456_789 };
+            assert_eq!(Time::from(SystemTime::from(time)), time);
+        }
+    }
+}
