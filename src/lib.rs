@@ -2,6 +2,8 @@
 //!
 //! Modules import only those listed below them; `docs/design.md` describes each.
 
+pub mod cli;
+
 pub mod daemon;
 
 pub mod plan;

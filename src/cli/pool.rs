@@ -1,0 +1,67 @@
+//! A mounted pool, as the commands talk to it.
+
+use super::error::Error;
+use crate::daemon::protocol::{Request, Response};
+use crate::daemon::{self, client, mounts};
+use crate::ids::Ino;
+use crate::report::{Change, Location, Loss, SettingValue, Status, Verdict};
+use crate::text::Text;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+pub struct Pool(mounts::Mount);
+
+/// What one kind of response carries.
+pub trait Answer: Sized {
+    fn within(response: Response) -> Option<Self>;
+}
+
+macro_rules! answers {
+    ($($type:ty: $pattern:pat => $value:expr,)*) => { $(
+        impl Answer for $type {
+            fn within(response: Response) -> Option<Self> {
+                if let $pattern = response { Some($value) } else { None }
+            }
+        }
+    )* };
+}
+
+answers! {
+    (): Response::Done => (),
+    Status: Response::Status(status) => *status,
+    Loss: Response::Loss(loss) => loss,
+    Change: Response::Change(change) => change,
+    Vec<SettingValue>: Response::Settings(values) => values,
+    Location: Response::Location(location) => location,
+    Verdict: Response::Verdict(verdict) => verdict,
+}
+
+impl Pool {
+    /// The pool that is mounted at `path`, or above it.
+    pub fn at(path: &Path) -> Result<Pool, Error> {
+        Ok(Pool(client::find(path)?))
+    }
+
+    /// The same, with the inode that `path` names.
+    pub fn with_inode(path: &Path) -> Result<(Pool, Ino), Error> {
+        let pool = Pool::at(path)?;
+        // Settings must be within reach when the mount is stuck, or closed to this user.
+        if pool.0.shows_root && mounts::resolve(path)? == pool.0.mountpoint {
+            return Ok((pool, Ino::ROOT));
+        }
+        let metadata = path.metadata().map_err(|cause| daemon::Error::Path { path: Text::from_path(path), cause })?;
+        Ok((pool, Ino(metadata.ino())))
+    }
+
+    pub fn name(&self) -> Text {
+        self.0.name()
+    }
+
+    pub fn ask<T: Answer>(&self, request: Request) -> Result<T, Error> {
+        T::within(client::ask(&self.0.mountpoint, &request)?).ok_or_else(|| Error::Misunderstood(self.name()))
+    }
+
+    pub fn status(&self) -> Result<Status, Error> {
+        self.ask(Request::Status)
+    }
+}

@@ -1,0 +1,129 @@
+//! A daemon's life, from mounting to closing.
+
+use super::control::{Caller, Control};
+use super::engine::{Engine, MountPlan};
+use super::mounts::Table;
+use super::protocol::{Request, Response};
+use super::unmount::{IfBusy, unmount, unmount_everywhere};
+use super::{Error, socket};
+use crate::text::Text;
+use crossbeam_channel::{Receiver, Sender};
+use sd_notify::NotifyState;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use std::path::Path;
+use std::thread;
+
+/// A reason to stop.
+enum Stop {
+    Asked(Caller),
+    Signalled,
+    SessionEnded,
+}
+
+/// Mounts a pool, calls `ready` once it serves, and returns when it is closed. The process must then exit.
+pub fn serve(plan: &MountPlan, ready: impl FnOnce()) -> Result<(), Error> {
+    std::env::set_current_dir("/").map_err(Error::system("leave the working directory"))?;
+    clear(&plan.mountpoint)?;
+    // From before the mount exists, so that no signal leaves a dead one.
+    let signals = Signals::new([SIGTERM, SIGINT]).map_err(Error::system("catch signals"))?;
+    // Threads use the engine until the process exits.
+    let engine: &Engine = Box::leak(Box::new(Engine::mount(plan)?));
+    let caller = attend(engine, plan, signals, ready);
+    notify(NotifyState::Stopping);
+    let closed = engine.close().map_err(Error::from);
+    if closed.is_ok() {
+        log::info!("unmounted {}", Text::from_path(&plan.mountpoint));
+    }
+    if let Some(caller) = caller? {
+        caller.reply(&closed.as_ref().map_or_else(|error| Response::Refused(error.to_string()), |()| Response::Done));
+        // The client takes the end of the stream for the end of the process.
+        std::mem::forget(caller);
+    }
+    closed
+}
+
+/// Makes way for a mount: detaches what a crash left there, and refuses to cover a live pool.
+fn clear(mountpoint: &Path) -> Result<(), Error> {
+    while let Some(mount) = Table::read()?.pool_at(mountpoint) {
+        if matches!(socket::connect(mount), Ok(Some(_))) || !mount.is_dead() {
+            return Err(Error::AlreadyMounted(mount.name()));
+        }
+        log::info!("detaching the dead mount at {}", mount.name());
+        unmount(mount, IfBusy::Detach)?;
+    }
+    match mountpoint.metadata() {
+        Ok(metadata) if metadata.is_dir() => Ok(()),
+        Ok(_) => Err(Error::NotDirectory(Text::from_path(mountpoint))),
+        Err(cause) => Err(Error::Path { path: Text::from_path(mountpoint), cause }),
+    }
+}
+
+/// Answers requests until the pool is unmounted, and returns the client that asked for that, if one did.
+///
+/// The socket closes on return, before the slow part of stopping: the next mount may get the same device number.
+fn attend(
+    engine: &'static Engine,
+    plan: &MountPlan,
+    signals: Signals,
+    ready: impl FnOnce(),
+) -> Result<Option<Caller>, Error> {
+    let name = Text::from_path(&plan.mountpoint);
+    let mount = Table::read()?.pool_at(&plan.mountpoint).cloned().ok_or_else(|| Error::NotMounted(name.clone()))?;
+    let (stop, stops) = crossbeam_channel::unbounded();
+    let _control = listen(engine, &mount.device, signals, stop).map_err(|cause| {
+        detach(&mount.device);
+        Error::System { action: "start the control socket", cause }
+    })?;
+    log::info!("serving {} at {name}", plan.source_name);
+    notify(NotifyState::Ready);
+    ready();
+    Ok(await_unmount(&mount.device, &stops))
+}
+
+fn listen(engine: &'static Engine, device: &str, mut signals: Signals, stop: Sender<Stop>) -> std::io::Result<Control> {
+    let (on_signal, on_end) = (stop.clone(), stop.clone());
+    thread::Builder::new().name("signals".into()).spawn(move || {
+        for _ in &mut signals {
+            let _ = on_signal.send(Stop::Signalled);
+        }
+    })?;
+    thread::Builder::new().name("session".into()).spawn(move || {
+        engine.wait();
+        let _ = on_end.send(Stop::SessionEnded);
+    })?;
+    Control::start(device, move |request, caller| match request {
+        Request::Unmount => drop(stop.send(Stop::Asked(caller))),
+        request => caller.reply(&engine.answer(request)),
+    })
+}
+
+fn await_unmount(device: &str, stops: &Receiver<Stop>) -> Option<Caller> {
+    loop {
+        match stops.recv().ok()? {
+            Stop::Asked(caller) => match unmount_everywhere(device, IfBusy::Refuse) {
+                Ok(()) => return Some(caller),
+                Err(error) => caller.reply(&Response::Refused(error.to_string())),
+            },
+            Stop::Signalled => {
+                log::info!("stopping on a signal");
+                detach(device);
+                return None;
+            }
+            Stop::SessionEnded => return None,
+        }
+    }
+}
+
+/// Unmounts as far as it can. The pool has to be closed either way.
+fn detach(device: &str) {
+    if let Err(error) = unmount_everywhere(device, IfBusy::Detach) {
+        log::warn!("{error}");
+    }
+}
+
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        log::warn!("cannot notify systemd: {error}");
+    }
+}
