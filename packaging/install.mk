@@ -31,7 +31,7 @@ install: $(INSTALLED_PROGRAM)
 
 deb: $(INSTALLED_PROGRAM)
 	rm -rf $(DEB_DIR)
-	$(MAKE) install DESTDIR=$(DEB_ROOT) PREFIX=/usr HELPERDIR=/usr/sbin
+	$(MAKE) -f $(firstword $(MAKEFILE_LIST)) install DESTDIR=$(DEB_ROOT) PREFIX=/usr HELPERDIR=/usr/sbin
 	install -d -m 755 $(DEB_ROOT)/DEBIAN $(DEB_ROOT)/etc/keelfs
 	strip $(DEB_ROOT)/usr/bin/keelfs
 	gzip -9n $(DEB_ROOT)/usr/share/man/man1/*

@@ -16,7 +16,9 @@ pub struct Mount {
     source: Source,
     /// The mountpoint
     pool: PathBuf,
-    /// Stay in the foreground, and log to standard error
+    /// Stay in the foreground, and log to standard error instead of the system log
+    ///
+    /// Either way, KEELFS_LOG=debug in the environment logs more.
     #[arg(short, long)]
     foreground: bool,
     /// Mount options, separated by commas

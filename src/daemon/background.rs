@@ -7,6 +7,7 @@ use super::Error;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 
@@ -32,8 +33,14 @@ pub fn launch(arguments: &[OsString]) -> Result<ExitCode, Error> {
     status.code().filter(|code| *code != 0).map(|code| ExitCode::from(code as u8)).ok_or(Error::DiedStarting(status))
 }
 
-/// Takes a launched daemon out of reach of the caller's terminal and its signals.
+/// Cuts a launched daemon off from the caller's terminal, signals and open files. It must have opened nothing yet.
 pub fn leave_session() -> Result<(), Error> {
+    let open = std::fs::read_dir("/proc/self/fd").map_err(Error::system("list inherited files"))?;
+    let open: Vec<RawFd> = open.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    for inherited in open.into_iter().filter(|fd| *fd > libc::STDERR_FILENO) {
+        // One of them was the listing's own, and is closed already.
+        let _ = nix::unistd::close(inherited);
+    }
     rustix::process::setsid().map(drop).map_err(Error::system("start a session"))
 }
 

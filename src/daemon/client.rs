@@ -35,13 +35,18 @@ pub fn stop(path: &Path) -> Result<(), Error> {
     if mounts::resolve(path)? != mount.mountpoint {
         return Err(Error::NotMountpoint { path: Text::from_path(path), mountpoint: mount.name() });
     }
-    let stream = match connect(&mount.mountpoint) {
-        Err(Error::Dead(name)) => {
-            log::warn!("the daemon behind {name} had died; the next mount recovers the pool");
-            return unmount(&mount, IfBusy::Detach);
+    match stop_daemon(&mount) {
+        // A daemon that was just killed still takes connections for a moment.
+        Err(Error::Dead(_) | Error::Unanswered { .. }) if mount.is_dead() => {
+            log::warn!("the daemon behind {} had died; the next mount recovers the pool", mount.name());
+            unmount(&mount, IfBusy::Detach)
         }
-        result => result?,
-    };
+        result => result,
+    }
+}
+
+fn stop_daemon(mount: &Mount) -> Result<(), Error> {
+    let stream = connect(&mount.mountpoint)?;
     // A daemon outside this PID namespace has no number here; the end of the stream then stands for its exit.
     let pid = socket::peer(&stream).ok().and_then(|peer| Pid::from_raw(peer.pid()));
     let process = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());

@@ -1,11 +1,11 @@
 //! A daemon's life, from mounting to closing.
 
+use super::Error;
 use super::control::{Caller, Control};
 use super::engine::{Engine, MountPlan};
 use super::mounts::Table;
 use super::protocol::{Request, Response};
 use super::unmount::{IfBusy, unmount, unmount_everywhere};
-use super::{Error, socket};
 use crate::text::Text;
 use crossbeam_channel::{Receiver, Sender};
 use sd_notify::NotifyState;
@@ -46,7 +46,7 @@ pub fn serve(plan: &MountPlan, ready: impl FnOnce()) -> Result<(), Error> {
 /// Makes way for a mount: detaches what a crash left there, and refuses to cover a live pool.
 fn clear(mountpoint: &Path) -> Result<(), Error> {
     while let Some(mount) = Table::read()?.pool_at(mountpoint) {
-        if matches!(socket::connect(mount), Ok(Some(_))) || !mount.is_dead() {
+        if !mount.is_dead() {
             return Err(Error::AlreadyMounted(mount.name()));
         }
         log::info!("detaching the dead mount at {}", mount.name());
