@@ -1,5 +1,49 @@
 //! Pure functions from a snapshot of the disks to placements and moves. No I/O and no clock.
+//!
+//! [`plan`] works on a draft of the final layout. Each stage may revise what an earlier one decided, and only the
+//! difference between the snapshot and the finished draft becomes transfers, so a chunk moves once.
 
+mod answer;
+mod donate;
+mod draft;
+mod forming;
+mod gather;
+mod gauge;
+mod level;
+mod marks;
+mod membership;
+mod mend;
+mod pace;
+mod placer;
+mod rounds;
+mod route;
+mod schedule;
+mod seats;
+pub mod simulate;
 mod snapshot;
+mod space;
+mod targets;
+#[cfg(test)]
+mod tests;
 
+pub use answer::{Cause, Obstacle, Plan, Uneven};
+pub use membership::{LayoutError, admit, arrange, release};
+pub use pace::{Crossing, pace};
+pub use placer::{Placer, Placing};
 pub use snapshot::*;
+pub use space::usable;
+
+/// Decides which chunks go where. The same snapshot always gives the same plan.
+pub fn plan(snapshot: &Snapshot, round: Round) -> Plan {
+    let mut draft = draft::Draft::new(snapshot);
+    let obstacles = mend::mend(&mut draft);
+    marks::obey(&mut draft);
+    if round != Round::None {
+        forming::imagine_missing_disks(&mut draft);
+        gather::gather(&mut draft);
+        donate::donate(&mut draft, round);
+    }
+    let limit = rounds::level_disks(&mut draft, round);
+    forming::forget_imagined_disks(&mut draft);
+    schedule::finish(draft, obstacles, limit)
+}

@@ -24,6 +24,20 @@ pub enum Standing {
     Lost,
 }
 
+impl Standing {
+    pub(super) fn is_writable(self) -> bool {
+        matches!(self, Self::Active | Self::Recovering)
+    }
+
+    pub(super) fn is_readable(self) -> bool {
+        !matches!(self, Self::Away | Self::Lost)
+    }
+
+    pub(super) fn is_dead(self) -> bool {
+        matches!(self, Self::Failing | Self::Lost)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct DiskView {
     pub id: DiskId,
@@ -42,6 +56,25 @@ pub struct DiskView {
     pub replaces: Option<DiskId>,
     /// A fast rebalance is using it, so new chunks go elsewhere if they can.
     pub busy: bool,
+}
+
+impl DiskView {
+    /// An empty, active disk in subcluster 0.
+    pub fn empty(id: DiskId, group: GroupId, capacity: u64) -> Self {
+        Self {
+            id,
+            group,
+            subcluster: SubclusterId(0),
+            standing: Standing::Active,
+            mark: Mark::Normal,
+            capacity,
+            used: 0,
+            room: capacity,
+            chunks: 0,
+            replaces: None,
+            busy: false,
+        }
+    }
 }
 
 /// All chunks that lie on the same disks and ask for the same number of copies. They are interchangeable, so
@@ -65,6 +98,10 @@ pub struct Snapshot {
     pub classes: Vec<(Class, Tally)>,
     /// 0 in a flat pool.
     pub subcluster_size: u16,
+    /// One entry for each seat that a dead disk left.
+    pub vacancies: Vec<SubclusterId>,
+    /// Subclusters that lost a healthy disk, and are not whole again.
+    pub dissolving: Vec<SubclusterId>,
 }
 
 /// Why chunks move, most urgent first.

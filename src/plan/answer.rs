@@ -1,0 +1,146 @@
+//! A finished plan, and the reasons why it may fall short.
+
+use super::{Snapshot, Tally, Transfer, Urgency};
+use crate::ids::{DiskId, SubclusterId};
+use crate::units::GIB;
+use std::fmt;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// In the order to run them.
+    pub transfers: Vec<Transfer>,
+    /// Parallel to [`Snapshot::disks`].
+    pub used_after: Vec<u64>,
+    /// Most urgent first.
+    pub obstacles: Vec<Obstacle>,
+    pub limit: Option<Uneven>,
+}
+
+impl Plan {
+    /// Bytes that the transfers write, over all new copies.
+    pub fn bytes_to_copy(&self, snapshot: &Snapshot) -> u64 {
+        let written =
+            |transfer: &Transfer| transfer.amount.bytes.saturating_mul(transfer.gains(snapshot).count() as u64);
+        self.transfers.iter().map(written).fold(0, u64::saturating_add)
+    }
+}
+
+impl Transfer {
+    /// The disks that get a copy.
+    pub fn gains(&self, snapshot: &Snapshot) -> impl Iterator<Item = DiskId> {
+        difference(&self.to, self.origin(snapshot))
+    }
+
+    /// The disks that lose theirs.
+    pub fn losses(&self, snapshot: &Snapshot) -> impl Iterator<Item = DiskId> {
+        difference(self.origin(snapshot), &self.to)
+    }
+
+    fn origin<'a>(&self, snapshot: &'a Snapshot) -> &'a [DiskId] {
+        snapshot.classes.get(self.class).map_or(&[], |(class, _)| &class.disks)
+    }
+}
+
+/// The disks in `these` that `those` lacks.
+pub(super) fn difference(these: &[DiskId], those: &[DiskId]) -> impl Iterator<Item = DiskId> {
+    these.iter().copied().filter(|disk| !those.contains(disk))
+}
+
+/// Repair or removal that cannot be done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    pub urgency: Urgency,
+    pub amount: Tally,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// `shortfall` is the bytes of the copies that found no place.
+    NoRoom {
+        shortfall: u64,
+    },
+    TooFewGroups {
+        groups: usize,
+        wanted: u8,
+    },
+    NoCopyAtHand,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Rounded up, so that a shortfall never reads as zero.
+        let gib = |bytes: u64| (bytes as f64 / GIB as f64 * 100.0).ceil() / 100.0;
+        let noun = if self.amount.chunks == 1 { "chunk" } else { "chunks" };
+        let verb = if self.urgency == Urgency::Removal { "moved" } else { "repaired" };
+        write!(f, "{} {noun} ({:.2} GiB) cannot be {verb}: ", self.amount.chunks, gib(self.amount.bytes))?;
+        match self.cause {
+            Cause::NoRoom { shortfall } => {
+                write!(
+                    f,
+                    "the disks that could take a copy are {:.2} GiB short; add a disk or free space",
+                    gib(shortfall)
+                )
+            }
+            Cause::TooFewGroups { groups, wanted } => write!(
+                f,
+                "{wanted} copies need {wanted} isolation groups, and the pool can use only {groups}; \
+                 add a disk in another group or ask for fewer copies"
+            ),
+            Cause::NoCopyAtHand => write!(f, "no copy can be read; bring back a disk that holds one"),
+        }
+    }
+}
+
+/// Why the disks cannot all reach the same usage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uneven {
+    /// The group of this disk is too large to get its share.
+    Groups {
+        disk: DiskId,
+    },
+    /// What this disk cannot give away is more than its share.
+    Immovable {
+        disk: DiskId,
+    },
+    Marked {
+        disk: DiskId,
+    },
+    Forming {
+        subcluster: SubclusterId,
+    },
+    Dissolving {
+        subcluster: SubclusterId,
+    },
+    Vacancy {
+        subcluster: SubclusterId,
+    },
+}
+
+impl fmt::Display for Uneven {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Groups { disk } => write!(
+                f,
+                "Disk {disk} stays emptier than others: its isolation group already holds a copy of every chunk it can."
+            ),
+            Self::Immovable { disk } => {
+                write!(f, "Disk {disk} stays fuller than others: it holds other files, or chunks that cannot move.")
+            }
+            Self::Marked { disk } => write!(f, "Disk {disk} is marked, which overrides its usage."),
+            Self::Forming { subcluster } => write!(
+                f,
+                "Subcluster {subcluster} is still forming: its disks take only their share of the finished subcluster."
+            ),
+            Self::Dissolving { subcluster } => {
+                write!(
+                    f,
+                    "Subcluster {subcluster} is dissolving: remove its other disks, or add disks to make it whole."
+                )
+            }
+            Self::Vacancy { subcluster } => {
+                write!(f, "Subcluster {subcluster} lacks a disk, and keeps its chunks until a new one takes the seat.")
+            }
+        }
+    }
+}

@@ -1,0 +1,356 @@
+//! The layout as it will be once the moves decided so far are done.
+
+use super::answer::difference;
+use super::gauge::{FULL, Gauge};
+use super::membership::seats_taken;
+use super::space::fit;
+use super::{DiskSet, DiskView, Snapshot, Standing, Urgency};
+use crate::ids::{DiskId, GroupId, SubclusterId};
+use crate::report::Mark;
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+/// How many of a disk's lots one search looks at. It bounds the time for a move, however many classes there are.
+pub const WINDOW: usize = 256;
+
+/// Chunks of one class with the same fate. The first ids are the classes' resting chunks, and the rest are moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lot(pub u32);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shelf {
+    /// Lots that stay as they are, so far.
+    Resting,
+    Moving,
+}
+
+pub struct Move {
+    pub class: u32,
+    pub to: DiskSet,
+    pub chunks: u64,
+    pub urgency: Urgency,
+}
+
+/// A disk.
+pub struct Node {
+    pub group: GroupId,
+    /// An index into [`Draft::sites`].
+    pub site: usize,
+    pub standing: Standing,
+    pub mark: Mark,
+    pub gauge: Gauge,
+    /// The most that `used` may become.
+    pub ceiling: f64,
+    /// What is used by anything but chunks.
+    pub foreign: f64,
+    pub chunks: u64,
+    pub heir: Option<DiskId>,
+    /// It inherits a disk no larger than itself, so it passes nothing on.
+    pub inherits: bool,
+    /// It stands in for a disk that a forming subcluster has yet to get.
+    pub imagined: bool,
+    /// Its part in the levelling under way, and the `used` that it aims at.
+    pub gives: bool,
+    pub takes: bool,
+    pub target: f64,
+    /// May list lots that have since left.
+    shelves: [Vec<Lot>; 2],
+    cursor: usize,
+}
+
+impl Node {
+    pub fn new(disk: &DiskView) -> Self {
+        Self {
+            group: disk.group,
+            site: 0,
+            standing: disk.standing,
+            mark: disk.mark,
+            gauge: Gauge::of(disk),
+            ceiling: disk.used.saturating_add(disk.room) as f64,
+            foreign: disk.used as f64,
+            chunks: disk.chunks,
+            heir: None,
+            inherits: false,
+            imagined: false,
+            gives: false,
+            takes: false,
+            target: 0.0,
+            shelves: Default::default(),
+            cursor: 0,
+        }
+    }
+
+    /// Bytes that it may still take. Only repair and removal may go past 99%.
+    pub fn headroom(&self, urgency: Urgency) -> f64 {
+        let most =
+            if urgency == Urgency::Rebalance { self.ceiling.min(FULL * self.gauge.capacity) } else { self.ceiling };
+        (most - self.gauge.used).max(0.0)
+    }
+
+    pub fn excess(&self) -> f64 {
+        self.gauge.used - self.target
+    }
+}
+
+/// A subcluster, or all of a flat pool.
+pub struct Site {
+    pub id: SubclusterId,
+    /// Its writable disks, emptiest first.
+    pub ranking: Vec<DiskId>,
+    /// Counts only the capacity that its groups let it use.
+    pub gauge: Gauge,
+    pub groups: usize,
+    pub forming: bool,
+    pub dissolving: bool,
+    /// It has a vacancy or a dead disk.
+    pub bereft: bool,
+    /// All its seats hold active, unmarked disks.
+    pub steady: bool,
+}
+
+pub struct Draft<'a> {
+    pub snapshot: &'a Snapshot,
+    /// By disk id. Ids that the snapshot does not describe are lost disks.
+    pub nodes: Vec<Node>,
+    pub sites: Vec<Site>,
+    pub moves: Vec<Move>,
+    /// Chunks of each class that have not moved, and may.
+    resting: Vec<u64>,
+    /// The number of copies that most bytes ask for.
+    usual_copies: usize,
+}
+
+impl Index<DiskId> for Draft<'_> {
+    type Output = Node;
+
+    fn index(&self, disk: DiskId) -> &Node {
+        &self.nodes[usize::from(disk.0)]
+    }
+}
+
+impl IndexMut<DiskId> for Draft<'_> {
+    fn index_mut(&mut self, disk: DiskId) -> &mut Node {
+        &mut self.nodes[usize::from(disk.0)]
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let named = snapshot.classes.iter().flat_map(|(class, _)| class.disks.iter().copied());
+        let last = named.chain(snapshot.disks.iter().map(|disk| disk.id)).max().unwrap_or_default();
+        let lost = DiskView { standing: Standing::Lost, ..DiskView::empty(last, GroupId(0), 0) };
+        let mut draft = Self {
+            snapshot,
+            nodes: (0..=last.0).map(|_| Node::new(&lost)).collect(),
+            sites: Vec::new(),
+            moves: Vec::new(),
+            resting: snapshot.classes.iter().map(|(_, tally)| tally.chunks).collect(),
+            usual_copies: 1,
+        };
+        for disk in &snapshot.disks {
+            draft[disk.id] = Node::new(disk);
+        }
+        draft.name_heirs();
+        draft.shelve_classes();
+        draft.found_sites();
+        draft
+    }
+
+    fn name_heirs(&mut self) {
+        for heir in self.snapshot.disks.iter().filter(|disk| disk.standing.is_writable()) {
+            let Some(old) = heir.replaces.filter(|&old| old != heir.id) else { continue };
+            let Some(node) = self.nodes.get_mut(usize::from(old.0)) else { continue };
+            node.heir = Some(heir.id);
+            if node.standing.is_writable() {
+                node.standing = Standing::Leaving;
+            }
+            self[heir.id].inherits = node.chunks > 0 && node.gauge.capacity <= heir.capacity as f64;
+        }
+    }
+
+    fn shelve_classes(&mut self) {
+        let mut bytes_by_copies = [0.0; 256];
+        for (index, (class, tally)) in
+            self.snapshot.classes.iter().enumerate().filter(|(_, (_, tally))| tally.bytes > 0)
+        {
+            bytes_by_copies[usize::from(class.wanted)] += tally.bytes as f64;
+            for &disk in &class.disks {
+                self[disk].foreign -= tally.bytes as f64;
+                self[disk].shelves[Shelf::Resting as usize].push(Lot(index as u32));
+            }
+        }
+        self.usual_copies = (1..256).min_by(|&a, &b| bytes_by_copies[b].total_cmp(&bytes_by_copies[a])).unwrap_or(1);
+    }
+
+    fn found_sites(&mut self) {
+        let Snapshot { disks, vacancies, dissolving, subcluster_size, .. } = self.snapshot;
+        let divided = *subcluster_size > 0;
+        let mut members = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for disk in disks.iter().map(|disk| (disk.id, disk)).collect::<BTreeMap<_, _>>().into_values() {
+            members.entry(if divided { disk.subcluster } else { SubclusterId(0) }).or_default().insert(disk.id, disk);
+        }
+        let taken = seats_taken(disks, vacancies, |_| true);
+        let partial = |id| taken.get(&id).is_some_and(|&taken| taken < usize::from(*subcluster_size));
+        let has_whole = members.keys().any(|&id| !partial(id) && !dissolving.contains(&id));
+        for (site, (id, members)) in members.into_iter().enumerate() {
+            members.keys().for_each(|&disk| self[disk].site = site);
+            let nodes = || members.keys().map(|&disk| &self[disk]);
+            let dissolving = divided && dissolving.contains(&id);
+            let vacant = vacancies.contains(&id);
+            self.sites.push(Site {
+                id,
+                ranking: members.keys().copied().filter(|&disk| self[disk].standing.is_writable()).collect(),
+                gauge: Gauge::new(0.0, 0.0),
+                groups: 0,
+                forming: has_whole && partial(id) && !dissolving,
+                dissolving,
+                bereft: divided && (vacant || nodes().any(|node| node.standing.is_dead() && node.heir.is_none())),
+                steady: !vacant && nodes().all(|node| node.standing == Standing::Active && node.mark == Mark::Normal),
+            });
+            self.survey(site);
+        }
+    }
+
+    /// Ranks and measures a site whose disks have changed.
+    pub fn survey(&mut self, site: usize) {
+        let mut ranking = std::mem::take(&mut self.sites[site].ranking);
+        ranking.sort_by(|&a, &b| self.by_usage(a, b));
+        let mut groups = BTreeMap::<_, f64>::new();
+        for &disk in &ranking {
+            *groups.entry(self[disk].group).or_default() += self[disk].gauge.capacity;
+        }
+        let copies = self.usual_copies.min(groups.len());
+        let capacity = fit(groups.values().copied(), copies) * copies as f64;
+        let whole = Gauge::total(ranking.iter().map(|&disk| self[disk].gauge));
+        let foreign: f64 = ranking.iter().map(|&disk| self[disk].foreign).sum();
+        let site = &mut self.sites[site];
+        site.gauge = Gauge::new(whole.used - foreign * (1.0 - capacity / whole.capacity), capacity);
+        (site.ranking, site.groups) = (ranking, groups.len());
+    }
+
+    pub fn by_usage(&self, a: DiskId, b: DiskId) -> std::cmp::Ordering {
+        self[a].gauge.usage().total_cmp(&self[b].gauge.usage()).then(a.cmp(&b))
+    }
+
+    /// Every lot that has chunks.
+    pub fn lots(&self) -> impl Iterator<Item = Lot> {
+        (0..self.resting.len() + self.moves.len()).map(|id| Lot(id as u32)).filter(|&lot| self.chunks(lot) > 0)
+    }
+
+    fn move_index(&self, lot: Lot) -> Option<usize> {
+        (lot.0 as usize).checked_sub(self.resting.len())
+    }
+
+    fn move_of(&self, lot: Lot) -> Option<&Move> {
+        self.move_index(lot).map(|index| &self.moves[index])
+    }
+
+    fn class(&self, lot: Lot) -> usize {
+        self.move_of(lot).map_or(lot.0, |moving| moving.class) as usize
+    }
+
+    pub fn is_resting(&self, lot: Lot) -> bool {
+        self.move_index(lot).is_none()
+    }
+
+    /// Where the lot lies in the snapshot.
+    pub fn origin(&self, lot: Lot) -> &'a DiskSet {
+        &self.snapshot.classes[self.class(lot)].0.disks
+    }
+
+    /// Where the lot lies in the draft.
+    pub fn disks(&self, lot: Lot) -> &DiskSet {
+        self.move_of(lot).map_or_else(|| self.origin(lot), |moving| &moving.to)
+    }
+
+    pub fn wanted(&self, lot: Lot) -> usize {
+        self.snapshot.classes[self.class(lot)].0.wanted.max(1).into()
+    }
+
+    pub fn chunks(&self, lot: Lot) -> u64 {
+        self.move_of(lot).map_or_else(|| self.resting[lot.0 as usize], |moving| moving.chunks)
+    }
+
+    /// The bytes of one copy of one chunk.
+    pub fn size(&self, lot: Lot) -> f64 {
+        let tally = self.snapshot.classes[self.class(lot)].1;
+        (tally.bytes as f64 / tally.chunks.max(1) as f64).max(1.0)
+    }
+
+    pub fn urgency(&self, lot: Lot) -> Urgency {
+        self.move_of(lot).map_or(Urgency::Rebalance, |moving| moving.urgency)
+    }
+
+    /// Keeps a resting lot out of all later stages.
+    pub fn freeze(&mut self, lot: Lot) {
+        self.resting[lot.0 as usize] = 0;
+    }
+
+    /// Decides that some chunks of `lot` are to lie on `to`. Returns the lot that they join.
+    pub fn send(&mut self, lot: Lot, chunks: u64, mut to: DiskSet, urgency: Urgency) -> Lot {
+        to.sort_unstable();
+        let (from, class, bytes) = (self.disks(lot).clone(), self.class(lot), self.size(lot) * chunks as f64);
+        difference(&from, &to).for_each(|disk| self.load(disk, -bytes));
+        difference(&to, &from).for_each(|disk| self.load(disk, bytes));
+        match self.move_index(lot) {
+            Some(index) => self.moves[index].chunks -= chunks,
+            None => self.resting[class] -= chunks,
+        }
+        if to == *self.origin(lot) && urgency == Urgency::Rebalance {
+            if self.resting[class] == 0 {
+                self.shelve(Lot(class as u32), Shelf::Resting, &to);
+            }
+            self.resting[class] += chunks;
+            return Lot(class as u32);
+        }
+        let moving = Lot((self.resting.len() + self.moves.len()) as u32);
+        self.shelve(moving, Shelf::Moving, &to);
+        self.moves.push(Move { class: class as u32, to, chunks, urgency });
+        moving
+    }
+
+    fn shelve(&mut self, lot: Lot, shelf: Shelf, disks: &[DiskId]) {
+        disks.iter().for_each(|&disk| self[disk].shelves[shelf as usize].push(lot));
+    }
+
+    fn load(&mut self, disk: DiskId, bytes: f64) {
+        if !self[disk].standing.is_writable() {
+            return;
+        }
+        let site = self[disk].site;
+        let mut ranking = std::mem::take(&mut self.sites[site].ranking);
+        ranking.remove(ranking.partition_point(|&other| self.by_usage(other, disk).is_lt()));
+        self[disk].gauge.used += bytes;
+        ranking.insert(ranking.partition_point(|&other| self.by_usage(other, disk).is_lt()), disk);
+        self.sites[site].ranking = ranking;
+        self.sites[site].gauge.used += bytes;
+    }
+
+    /// Offers `pick` up to `window` of a disk's lots. Each search goes on from the last, so that moves draw on all
+    /// classes and the copies stay well mixed.
+    pub fn find_lot<T>(
+        &mut self,
+        disk: DiskId,
+        shelf: Shelf,
+        window: usize,
+        mut pick: impl FnMut(&Self, Lot) -> Option<T>,
+    ) -> Option<T> {
+        /// A prime, so that the steps reach every lot.
+        const STRIDE: usize = 15_485_863;
+        let mut lots = std::mem::take(&mut self[disk].shelves[shelf as usize]);
+        let (mut cursor, mut offered, mut found) = (self[disk].cursor, 0, None);
+        while found.is_none() && offered < window.min(lots.len()) {
+            cursor = (cursor + STRIDE) % lots.len();
+            if self.chunks(lots[cursor]) > 0 {
+                found = pick(self, lots[cursor]);
+                offered += 1;
+            } else {
+                lots.swap_remove(cursor);
+                // That reorders the shelf, so a search that is to see all of it starts again.
+                offered = if lots.len() <= window { 0 } else { offered };
+            }
+        }
+        (self[disk].shelves[shelf as usize], self[disk].cursor) = (lots, cursor);
+        found
+    }
+}

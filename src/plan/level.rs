@@ -1,0 +1,102 @@
+//! Levels the disks of one subcluster, a copy at a time.
+
+use super::draft::{Draft, Shelf, WINDOW};
+use super::gauge::whole_chunks;
+use super::route;
+use super::seats::Hop;
+use crate::ids::DiskId;
+
+/// A disk gives its excess in about this many parts at a time, each from another class.
+const PARTS: u64 = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spend {
+    /// Only revise moves that the draft has already.
+    Nothing,
+    /// Add moves that would narrow a gap even if their chunk were `slack` times its size.
+    Moves { slack: f64 },
+}
+
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub site: usize,
+    pub spend: Spend,
+    /// Only from disks a whole chunk over their targets to disks a whole chunk under, so that none does both.
+    bulk: bool,
+}
+
+/// Free revisions go before new moves, and bulk before the last few chunks. That order keeps the moves fewest.
+pub fn level(draft: &mut Draft, site: usize, spend: Spend) {
+    for bulk in [true, false] {
+        let free = Pass { site, spend: Spend::Nothing, bulk };
+        free.run(draft);
+        if spend != Spend::Nothing {
+            Pass { spend, ..free }.run(draft);
+        }
+    }
+}
+
+impl Pass {
+    fn run(self, draft: &mut Draft) {
+        loop {
+            let mut givers = self.givers(draft);
+            let mut moved = false;
+            while !givers.is_empty() {
+                givers.retain(|&from| self.give(draft, from));
+                moved |= !givers.is_empty();
+            }
+            if !moved && !route::relay(draft, self) {
+                return;
+            }
+        }
+    }
+
+    /// Fullest first.
+    pub fn givers(self, draft: &Draft) -> Vec<DiskId> {
+        let ranking = draft.sites[self.site].ranking.iter().rev().copied();
+        ranking.filter(|&disk| draft[disk].gives && (!self.bulk || draft[disk].excess() > 0.0)).collect()
+    }
+
+    /// Makes one hop from a disk, to the emptiest that can take it.
+    fn give(self, draft: &mut Draft, from: DiskId) -> bool {
+        let searches: &[_] = match self.spend {
+            Spend::Nothing => &[(Shelf::Moving, true)],
+            Spend::Moves { .. } if self.bulk => &[(Shelf::Resting, false), (Shelf::Moving, false)],
+            Spend::Moves { .. } => &[(Shelf::Moving, true), (Shelf::Resting, false), (Shelf::Moving, false)],
+        };
+        let found = searches.iter().find_map(|&(shelf, only_free)| {
+            draft.find_lot(from, shelf, WINDOW, |draft, lot| {
+                let (giver, size) = (&draft[from], draft.size(lot));
+                if self.bulk && whole_chunks(giver.excess(), size) == 0 {
+                    return None;
+                }
+                let below = giver.gauge.usage() - size / giver.gauge.capacity / 2.0;
+                let emptier = draft.sites[self.site].ranking.iter().take_while(|&&to| draft[to].gauge.usage() < below);
+                let wanting = emptier.filter(|&&to| draft[to].takes && (!self.bulk || draft[to].excess() < 0.0));
+                let hops = wanting.map(|&to| Hop { lot, from, to });
+                hops.filter(|&hop| draft.allows(hop) && (!only_free || draft.is_free(hop))).find_map(|hop| {
+                    let chunks = self.worthwhile(draft, from, hop.to, size).min(draft.most_chunks(hop));
+                    (chunks > 0).then_some((hop, chunks))
+                })
+            })
+        });
+        found.map(|(hop, chunks)| draft.hop(hop, chunks)).is_some()
+    }
+
+    /// How many chunks of `size` one disk should give another in one step.
+    pub fn worthwhile(self, draft: &Draft, from: DiskId, to: DiskId, size: f64) -> u64 {
+        let (giver, taker) = (&draft[from], &draft[to]);
+        let slack = if let Spend::Moves { slack } = self.spend { slack } else { 1.0 };
+        if !giver.gauge.narrows(taker.gauge, size * slack) {
+            return 0;
+        }
+        let (excess, shortage, surplus) = (giver.excess(), -taker.excess(), giver.gauge.surplus_over(taker.gauge));
+        if self.bulk {
+            let part = whole_chunks(excess, size).div_ceil(PARTS);
+            return part.min(whole_chunks(shortage, size)).min(whole_chunks(surplus, size).max(1));
+        }
+        // A disk that is well past its target shows that the targets are out of reach. Then the gap is the only guide.
+        let bounds = [excess, shortage].into_iter().filter(|&bytes| bytes > -size);
+        whole_chunks(bounds.fold(surplus, f64::min), size).max(whole_chunks(surplus, size) >> 10).max(1)
+    }
+}

@@ -1,0 +1,184 @@
+//! Repair and removal: gives each chunk the copies that it wants, on disks that stay, in different groups.
+
+use super::answer::difference;
+use super::draft::{Draft, Lot};
+use super::{Cause, DiskSet, Obstacle, Standing, Tally, Urgency, rounds};
+use crate::ids::{DiskId, GroupId};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A step places this fraction of a disk's share of the work left, so the steps shrink to single chunks.
+const STEP: f64 = 0.25;
+/// How often to shuffle the new copies, and try again those that found no room.
+const ATTEMPTS: usize = 8;
+
+pub fn mend(draft: &mut Draft) -> Vec<Obstacle> {
+    let mut ailing: Vec<_> = draft.lots().filter_map(|lot| Some((diagnose(draft, lot)?, lot))).collect();
+    ailing.sort_unstable();
+    let writable = draft.nodes.iter().filter(|node| node.standing.is_writable());
+    let mender = Mender { groups: writable.clone().map(|node| node.group).collect(), disks: writable.count().max(1) };
+    for attempt in 0..ATTEMPTS {
+        let moves = draft.moves.len();
+        // Making do with fewer copies comes last, as the shuffling may yet find room for all.
+        mender.place(draft, &ailing, false);
+        ailing.retain(|&(_, lot)| draft.chunks(lot) > 0);
+        if draft.moves.len() == moves || (attempt > 0 && ailing.is_empty()) {
+            break;
+        }
+        rounds::spread_new_copies(draft);
+    }
+    let first_partial = draft.moves.len();
+    mender.place(draft, &ailing, true);
+
+    let partial = (first_partial..draft.moves.len()).map(|index| Lot((draft.snapshot.classes.len() + index) as u32));
+    let obstacles = mender.obstacles(draft, ailing.iter().map(|&(_, lot)| lot).chain(partial));
+    ailing.into_iter().for_each(|(_, lot)| draft.freeze(lot));
+    obstacles
+}
+
+/// How urgently a lot needs mending, if it does.
+fn diagnose(draft: &Draft, lot: Lot) -> Option<Urgency> {
+    let disks = draft.disks(lot);
+    let counted = with_standing(draft, disks, |standing| !standing.is_dead());
+    let groups = draft.count_groups(&counted);
+    if groups < draft.wanted(lot) {
+        return Some(Urgency::Repair { copies_left: groups as u8 });
+    }
+    let in_place = disks.len() == draft.wanted(lot) && disks.iter().all(|&disk| draft[disk].standing.is_writable());
+    (!in_place && keepers(draft, lot).len() < disks.len()).then_some(Urgency::Removal)
+}
+
+fn with_standing(draft: &Draft, disks: &[DiskId], wanted: impl Fn(Standing) -> bool) -> DiskSet {
+    disks.iter().copied().filter(|&disk| wanted(draft[disk].standing)).collect()
+}
+
+/// The site with most of `disks`.
+fn main_site(draft: &Draft, disks: &[DiskId]) -> Option<usize> {
+    disks.iter().map(|&disk| draft[disk].site).min_by_key(|&site| Reverse(draft.count_in_site(disks, site)))
+}
+
+/// The copies worth keeping: all that are away, and as many as are wanted of the writable, one to a group. Copies that
+/// are away never make one at hand surplus.
+fn keepers(draft: &Draft, lot: Lot) -> DiskSet {
+    let mut at_hand = with_standing(draft, draft.disks(lot), Standing::is_writable);
+    let away = with_standing(draft, draft.disks(lot), |standing| standing == Standing::Away);
+    let home = main_site(draft, &at_hand);
+    let drawbacks = |disk: DiskId| (draft.shares_group(disk, &away), Some(draft[disk].site) != home);
+    at_hand.sort_by(|&a, &b| drawbacks(a).cmp(&drawbacks(b)).then(draft.by_usage(a, b)));
+    let mut kept = DiskSet::new();
+    for disk in at_hand {
+        if kept.len() < draft.wanted(lot) && !draft.shares_group(disk, &kept) {
+            kept.push(disk);
+        }
+    }
+    kept.extend(away);
+    kept
+}
+
+struct Mender {
+    /// The groups that have a writable disk.
+    groups: BTreeSet<GroupId>,
+    disks: usize,
+}
+
+impl Mender {
+    fn place(&self, draft: &mut Draft, ailing: &[(Urgency, Lot)], make_do: bool) {
+        let mut left: f64 = ailing.iter().map(|&(_, lot)| draft.size(lot) * draft.chunks(lot) as f64).sum();
+        for &(urgency, lot) in ailing {
+            // The floor keeps a lot of small chunks from going one by one, where others dwarf it.
+            let least = draft.size(lot) * (draft.chunks(lot) / (1 << 20)) as f64;
+            while draft.chunks(lot) > 0
+                && let Some(to) = self.destination(draft, lot, urgency, make_do)
+            {
+                let step = (left * STEP / self.disks as f64).max(least);
+                left -= draft.send_about(lot, step, to, urgency) as f64 * draft.size(lot);
+            }
+        }
+    }
+
+    fn destination(&self, draft: &Draft, lot: Lot, urgency: Urgency, make_do: bool) -> Option<DiskSet> {
+        let origin = draft.origin(lot);
+        if !origin.iter().any(|&disk| draft[disk].standing.is_readable()) {
+            return None;
+        }
+        let mut to = keepers(draft, lot);
+        if let Some(home) = escape(draft, lot, &to, urgency) {
+            return Some(home);
+        }
+        for heir in origin.iter().filter_map(|&old| draft[old].heir) {
+            if draft.count_groups(&to) < draft.wanted(lot) && draft.accepts(heir, &to, draft.size(lot), urgency) {
+                to.push(heir);
+            }
+        }
+        if self.reachable_groups(draft, &to) > draft.count_groups(&to) {
+            let home = main_site(draft, &to).or_else(|| main_site(draft, origin));
+            if !home.is_some_and(|site| draft.extend_in_site(&mut to, lot, site, urgency)) {
+                let dissolving = (0..draft.sites.len()).filter(|&site| draft.sites[site].dissolving);
+                let mut elsewhere = draft.hosts().into_iter().chain(dissolving).filter(|&site| Some(site) != home);
+                elsewhere.any(|site| draft.extend_in_site(&mut to, lot, site, urgency));
+            }
+        }
+        if draft.count_groups(&to) >= draft.wanted(lot) {
+            return to.iter().any(|&disk| draft[disk].standing.is_writable()).then_some(to);
+        }
+        let new: DiskSet = difference(&to, origin).collect();
+        // A copy goes only if its own group has a new one.
+        let irreplaceable = |&disk: &DiskId| draft[disk].standing != Standing::Lost && !draft.shares_group(disk, &new);
+        let spares: DiskSet = difference(origin, &to).filter(irreplaceable).collect();
+        to.extend(spares);
+        (make_do && !new.is_empty()).then_some(to)
+    }
+
+    /// The groups that hold `disks` or could take a copy.
+    fn reachable_groups(&self, draft: &Draft, disks: &[DiskId]) -> usize {
+        let unwritable: DiskSet =
+            disks.iter().copied().filter(|&disk| !self.groups.contains(&draft[disk].group)).collect();
+        self.groups.len() + draft.count_groups(&unwritable)
+    }
+
+    /// Sums up what is still wrong with `lots`, by urgency and cause.
+    fn obstacles(&self, draft: &Draft, lots: impl Iterator<Item = Lot>) -> Vec<Obstacle> {
+        let mut found = BTreeMap::<(Urgency, Cause), (Tally, u64)>::new();
+        for lot in lots.filter(|&lot| draft.chunks(lot) > 0) {
+            let Some(urgency) = diagnose(draft, lot) else { continue };
+            let (disks, wanted, kept) = (draft.disks(lot), draft.wanted(lot), keepers(draft, lot));
+            let groups = self.reachable_groups(draft, &kept);
+            let lacking = wanted.saturating_sub(draft.count_groups(&kept));
+            let cause = if lacking == 0 || !disks.iter().any(|&disk| draft[disk].standing.is_readable()) {
+                Cause::NoCopyAtHand
+            } else if groups < wanted {
+                Cause::TooFewGroups { groups, wanted: wanted as u8 }
+            } else {
+                Cause::NoRoom { shortfall: 0 }
+            };
+            let bytes = (draft.size(lot) * draft.chunks(lot) as f64).round() as u64;
+            let holds_up_removal =
+                urgency != Urgency::Removal && disks.iter().any(|&disk| draft[disk].standing == Standing::Leaving);
+            for urgency in std::iter::once(urgency).chain(holds_up_removal.then_some(Urgency::Removal)) {
+                let (amount, shortfall) = found.entry((urgency, cause)).or_default();
+                amount.chunks = amount.chunks.saturating_add(draft.chunks(lot));
+                amount.bytes = amount.bytes.saturating_add(bytes);
+                *shortfall = shortfall.saturating_add(bytes.saturating_mul(lacking as u64));
+            }
+        }
+        let obstacle = |((urgency, cause), (amount, shortfall))| match cause {
+            Cause::NoRoom { .. } => Obstacle { urgency, amount, cause: Cause::NoRoom { shortfall } },
+            cause => Obstacle { urgency, amount, cause },
+        };
+        found.into_iter().map(obstacle).collect()
+    }
+}
+
+/// A chunk that loses a disk of a dissolving subcluster leaves it whole: a sibling would only have to pass it on.
+fn escape(draft: &Draft, lot: Lot, kept: &[DiskId], urgency: Urgency) -> Option<DiskSet> {
+    let dissolves = |&disk: &DiskId| {
+        let node = &draft[disk];
+        node.standing == Standing::Leaving && node.heir.is_none() && draft.sites[node.site].dissolving
+    };
+    if !draft.origin(lot).iter().any(dissolves) || kept.iter().any(|&disk| draft[disk].standing == Standing::Away) {
+        return None;
+    }
+    let mut hosts = draft.hosts();
+    hosts.sort_by_key(|&site| Reverse(draft.count_in_site(kept, site)));
+    hosts.into_iter().find_map(|site| draft.home_in(lot, kept, site, urgency))
+}

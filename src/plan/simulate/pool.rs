@@ -1,0 +1,156 @@
+//! An imagined pool that carries out plans at once.
+
+use super::{Layout, Scenario, SimulateError};
+use crate::plan::{
+    Class, DiskSet, DiskView, Placer, Placing, Round, Snapshot, Standing, Tally, Transfer, Uneven, admit, arrange,
+    plan, release,
+};
+use std::collections::BTreeMap;
+
+/// Placements times the disks that each weighs. Past it, chunks are placed in batches.
+const PLACING_WORK: u64 = 16_000_000;
+/// In a wide flat pool, each batch chooses among this many disks, drawn at random. That buys far more batches, and so
+/// as many different sets of disks as a real pool would have.
+const HAND: usize = 16;
+
+/// Its disks are numbered from 0, and its chunks are equal.
+#[derive(Clone)]
+pub struct Pool {
+    pub snapshot: Snapshot,
+    pub(super) placements: Option<Vec<DiskSet>>,
+    pub(super) limit: Option<Uneven>,
+}
+
+impl Pool {
+    /// The scenario's first layout: written as the daemon would, then levelled.
+    pub fn filled(scenario: &Scenario) -> Result<Self, SimulateError> {
+        scenario.check()?;
+        let mut disks: Vec<_> = (0..scenario.from.sizes().len()).map(|number| scenario.disk(number)).collect();
+        arrange(&mut disks, scenario.subcluster_size, scenario.copies)?;
+        let snapshot = Snapshot { disks, subcluster_size: scenario.subcluster_size, ..Snapshot::default() };
+        let mut pool = Self { snapshot, placements: scenario.placements.then(Vec::new), limit: None };
+        // A change that will be refused is refused before the slow part.
+        pool.clone().resize(scenario, scenario.to.sizes().len())?;
+        pool.write(scenario)?;
+        pool.settle()?;
+        Ok(pool)
+    }
+
+    fn write(&mut self, scenario: &Scenario) -> Result<(), SimulateError> {
+        let Snapshot { disks, classes, subcluster_size, .. } = &mut self.snapshot;
+        let wide = *subcluster_size == 0 && disks.len() > 4 * HAND;
+        let mut batch = scenario.chunks.div_ceil(PLACING_WORK / if wide { HAND } else { disks.len().max(HAND) } as u64);
+        let (mut placer, mut random, mut left) = (Placer::default(), fastrand::Rng::with_seed(0), scenario.chunks);
+        while left > 0 {
+            batch = batch.min(left);
+            let want =
+                Placing { copies: scenario.copies, bytes: batch * scenario.chunk_size(), previous: DiskSet::new() };
+            let from_hand = wide.then(|| {
+                let hand: Vec<_> = (0..HAND).map(|_| disks[random.usize(..disks.len())].clone()).collect();
+                placer.place(&hand, 0, &want).filter(|chosen| chosen.len() == scenario.copies.into())
+            });
+            let Some(chosen) = from_hand.flatten().or_else(|| placer.place(disks, *subcluster_size, &want)) else {
+                batch = Some(batch / 2).filter(|&half| half > 0).ok_or(SimulateError::DoesNotFit)?;
+                continue;
+            };
+            let tally = Tally { chunks: batch, bytes: want.bytes };
+            chosen.iter().for_each(|disk| gain(&mut disks[usize::from(disk.0)], tally));
+            if let Some(placements) = &mut self.placements {
+                placements.extend(std::iter::repeat_n(chosen.clone(), batch as usize));
+            }
+            classes.push((Class { disks: chosen, wanted: scenario.copies }, tally));
+            left -= batch;
+        }
+        self.merge_classes();
+        Ok(())
+    }
+
+    /// Adds disks, or starts to remove the last ones, so that `count` stay.
+    pub fn resize(&mut self, scenario: &Scenario, count: usize) -> Result<(), SimulateError> {
+        let Snapshot { disks, vacancies, dissolving, subcluster_size, .. } = &mut self.snapshot;
+        let present = disks.len();
+        if count >= present {
+            disks.extend((present..count).map(|number| scenario.disk(number)));
+            return Ok(admit(disks, count - present, vacancies, *subcluster_size, scenario.copies)?);
+        }
+        let leaving: Vec<_> = disks[count..].iter().map(|disk| disk.id).collect();
+        *dissolving = release(disks, &leaving, vacancies, *subcluster_size, scenario.copies)?;
+        disks[count..].iter_mut().for_each(|disk| disk.standing = Standing::Leaving);
+        Ok(())
+    }
+
+    /// Plans and moves until nothing is left to do, then lets the leaving disks go. Returns the copies transferred.
+    pub fn settle(&mut self) -> Result<u64, SimulateError> {
+        let mut moves = 0;
+        loop {
+            let plan = plan(&self.snapshot, Round::Exact);
+            if plan.transfers.is_empty() {
+                self.limit = plan.limit;
+                self.snapshot.disks.retain(|disk| disk.standing != Standing::Leaving);
+                return plan.obstacles.first().map_or(Ok(moves), |&obstacle| Err(SimulateError::Stuck(obstacle)));
+            }
+            moves += self.carry_out(&plan.transfers);
+        }
+    }
+
+    /// Returns the copies transferred.
+    pub fn carry_out(&mut self, transfers: &[Transfer]) -> u64 {
+        self.follow_chunks(transfers);
+        let mut moves = 0;
+        for transfer in transfers {
+            let (gains, losses): (DiskSet, DiskSet) =
+                (transfer.gains(&self.snapshot).collect(), transfer.losses(&self.snapshot).collect());
+            let Snapshot { disks, classes, .. } = &mut self.snapshot;
+            gains.iter().for_each(|disk| gain(&mut disks[usize::from(disk.0)], transfer.amount));
+            losses.iter().for_each(|disk| lose(&mut disks[usize::from(disk.0)], transfer.amount));
+            moves += gains.len() as u64 * transfer.amount.chunks;
+            let (class, tally) = &mut classes[transfer.class];
+            *tally =
+                Tally { chunks: tally.chunks - transfer.amount.chunks, bytes: tally.bytes - transfer.amount.bytes };
+            let wanted = class.wanted;
+            classes.push((Class { disks: transfer.to.clone(), wanted }, transfer.amount));
+        }
+        self.merge_classes();
+        moves
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout::of(&self.snapshot)
+    }
+
+    fn follow_chunks(&mut self, transfers: &[Transfer]) {
+        let Some(placements) = &mut self.placements else { return };
+        let mut pending = BTreeMap::<_, Vec<_>>::new();
+        for transfer in transfers {
+            let destinations = std::iter::repeat_n(&transfer.to, transfer.amount.chunks as usize);
+            pending.entry(&self.snapshot.classes[transfer.class].0.disks).or_default().extend(destinations);
+        }
+        for disks in placements {
+            if let Some(to) = pending.get_mut(disks).and_then(Vec::pop) {
+                disks.clone_from(to);
+            }
+        }
+    }
+
+    fn merge_classes(&mut self) {
+        let classes = &mut self.snapshot.classes;
+        classes.retain(|(_, tally)| tally.chunks > 0);
+        classes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        classes.dedup_by(|(class, tally), (kept, sum)| {
+            if class == kept {
+                *sum = Tally { chunks: sum.chunks + tally.chunks, bytes: sum.bytes + tally.bytes };
+            }
+            class == kept
+        });
+    }
+}
+
+fn gain(disk: &mut DiskView, tally: Tally) {
+    (disk.used, disk.chunks) = (disk.used + tally.bytes, disk.chunks + tally.chunks);
+    disk.room = disk.capacity.saturating_sub(disk.used);
+}
+
+fn lose(disk: &mut DiskView, tally: Tally) {
+    (disk.used, disk.chunks) = (disk.used - tally.bytes, disk.chunks - tally.chunks);
+    disk.room = disk.capacity.saturating_sub(disk.used);
+}

@@ -1,0 +1,135 @@
+//! What to simulate, and the limits on it.
+
+use crate::ids::{DiskId, GroupId, MAX_COPIES};
+use crate::plan::{DiskView, LayoutError, Obstacle};
+use crate::units::{UnitError, parse_size};
+use std::str::FromStr;
+
+pub const MOST_DISKS: usize = 2_000;
+pub const MOST_CHUNKS: u64 = 100_000_000;
+/// With [`Scenario::placements`].
+pub const MOST_LISTED_CHUNKS: u64 = 1_000_000;
+/// Disks added or removed one at a time.
+pub const MOST_STEPS: usize = 200;
+const LARGEST_DISK: u64 = 1 << 50;
+/// Steps times classes of chunks, since every step plans over all classes.
+const MOST_WORK: f64 = 2e7;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum SimulateError {
+    #[error("{0:?} is not a list of disks; write it like 6x1T or 4x8T,2x16T")]
+    DiskList(String),
+    #[error(transparent)]
+    Size(#[from] UnitError),
+    #[error("{what} must be from {least} to {most}")]
+    OutOfRange { what: &'static str, least: u64, most: u64 },
+    #[error("the fill must be above 0 and at most 99 percent")]
+    Fill,
+    #[error("disk {0} has different sizes in the two lists; the shorter list must be the start of the longer")]
+    Resized(usize),
+    #[error("the chunks would be smaller than a byte; use fewer chunks or larger disks")]
+    ChunksTooSmall,
+    #[error("too many chunks and disks to simulate one at a time; use fewer, or change the disks at once")]
+    TooSlow,
+    #[error("the chunks do not fit on the first disks, given the copies and groups; lower the fill or use more chunks")]
+    DoesNotFit,
+    #[error(transparent)]
+    Layout(#[from] LayoutError),
+    #[error("{0}")]
+    Stuck(Obstacle),
+}
+
+fn require(what: &'static str, value: u64, most: u64) -> Result<(), SimulateError> {
+    (1..=most).contains(&value).then_some(()).ok_or(SimulateError::OutOfRange { what, least: 1, most })
+}
+
+/// The sizes of some disks, written like `6x1T` or `4x8T,2x16T`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DiskList(Vec<u64>);
+
+impl DiskList {
+    pub fn sizes(&self) -> &[u64] {
+        &self.0
+    }
+}
+
+impl FromStr for DiskList {
+    type Err = SimulateError;
+
+    fn from_str(text: &str) -> Result<Self, SimulateError> {
+        let mut sizes = Vec::new();
+        for part in text.split(',') {
+            let (count, size) = part.split_once(['x', 'X']).unwrap_or(("1", part));
+            let count = count.trim().parse::<u64>().ok().filter(|&count| count > 0);
+            let count = count.ok_or_else(|| SimulateError::DiskList(text.into()))?;
+            let size = parse_size(size)?;
+            require("the number of disks", count.saturating_add(sizes.len() as u64), MOST_DISKS as u64)?;
+            require("a disk's size in bytes", size, LARGEST_DISK)?;
+            sizes.extend(std::iter::repeat_n(size, count as usize));
+        }
+        Ok(Self(sizes))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scenario {
+    pub from: DiskList,
+    pub to: DiskList,
+    pub copies: u8,
+    /// Disk `i` is in group `i % groups`. Without it, each disk is its own group.
+    pub groups: Option<u16>,
+    /// 0 for a flat pool.
+    pub subcluster_size: u16,
+    pub chunks: u64,
+    /// The percentage of the first disks that all copies fill.
+    pub fill: f64,
+    /// Let each disk's moves finish before the next is added or removed.
+    pub one_at_a_time: bool,
+    /// List each chunk's disks.
+    pub placements: bool,
+}
+
+impl Scenario {
+    pub(super) fn check(&self) -> Result<(), SimulateError> {
+        let (from, to) = (self.from.sizes(), self.to.sizes());
+        require("the number of copies", self.copies.into(), MAX_COPIES.into())?;
+        require("the number of groups", self.groups.unwrap_or(1).into(), MOST_DISKS as u64)?;
+        require("the subcluster size", self.subcluster_size.max(1).into(), MOST_DISKS as u64)?;
+        require("the number of chunks", self.chunks, MOST_CHUNKS)?;
+        if self.placements {
+            require("the number of chunks to list", self.chunks, MOST_LISTED_CHUNKS)?;
+        }
+        if !(self.fill > 0.0 && self.fill <= 99.0) {
+            return Err(SimulateError::Fill);
+        }
+        if let Some(disk) = from.iter().zip(to).position(|(old, new)| old != new) {
+            return Err(SimulateError::Resized(disk));
+        }
+        if self.chunk_size() == 0 {
+            return Err(SimulateError::ChunksTooSmall);
+        }
+        if self.one_at_a_time {
+            let steps = from.len().abs_diff(to.len());
+            require("the number of disks to change one at a time", steps.max(1) as u64, MOST_STEPS as u64)?;
+            let disks = from.len().max(to.len()) as f64;
+            let partners = if self.subcluster_size == 0 { disks } else { self.subcluster_size.into() };
+            let classes = (disks * partners.powi(i32::from(self.copies) - 1)).min(self.chunks as f64);
+            if steps as f64 * if self.placements { self.chunks as f64 } else { classes } > MOST_WORK {
+                return Err(SimulateError::TooSlow);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn chunk_size(&self) -> u64 {
+        let capacity: u64 = self.from.sizes().iter().sum();
+        (capacity as f64 * self.fill / 100.0 / (self.chunks as f64 * f64::from(self.copies))) as u64
+    }
+
+    /// Disk `number`, empty.
+    pub(super) fn disk(&self, number: usize) -> DiskView {
+        let size = self.from.sizes().get(number).unwrap_or_else(|| &self.to.sizes()[number]);
+        let number = number as u16;
+        DiskView::empty(DiskId(number), GroupId(self.groups.map_or(number, |groups| number % groups)), *size)
+    }
+}
