@@ -15,6 +15,7 @@ mod progress;
 mod rates;
 mod record;
 mod render;
+mod simulate;
 mod status;
 mod top;
 

@@ -2,6 +2,7 @@
 
 use super::mount::Mount;
 use super::record::Record;
+use super::simulate::Simulate;
 use crate::ids::MAX_COPIES;
 use crate::report::Mark;
 use crate::units::{parse_duration, parse_size};
@@ -135,6 +136,12 @@ pub enum Command {
         "record /pool --csv night.csv --interval 10s"
     ))]
     Record(Record),
+    /// Run the planner on imagined disks
+    #[command(after_help = examples!(
+        "simulate --from 4x8T --to 4x8T,2x16T",
+        "simulate --from 6x1T --to 18x1T --copies 3 --groups 3 --subcluster-size 6 --chunks 128"
+    ))]
+    Simulate(Simulate),
     /// Write the man pages and shell completions, for packaging
     #[command(hide = true, after_help = examples!("manual /usr/local/share"))]
     Manual {

@@ -62,6 +62,7 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
             let pool = Pool::at(&at.pool)?;
             output.report(&pool.status()?, |status| metrics::render(&pool.name(), status))
         }
+        Command::Simulate(simulate) => simulate.run(output),
         Command::Manual { dir } => manual::write(&dir).map_err(Error::writing(&dir)),
     }?;
     Ok(ExitCode::SUCCESS)

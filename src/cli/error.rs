@@ -1,6 +1,7 @@
 //! Why a command fails.
 
 use crate::daemon::{self, engine, options::OptionError};
+use crate::plan::simulate::SimulateError;
 use crate::report::{Health, WorkKind};
 use crate::text::Text;
 use std::io;
@@ -15,6 +16,8 @@ pub enum Error {
     Engine(#[from] engine::Error),
     #[error(transparent)]
     Option(#[from] OptionError),
+    #[error("cannot simulate that: {0}")]
+    Simulate(#[from] SimulateError),
     #[error("the daemon behind {0} answered another question; if keelfs was upgraded, mount the pool again")]
     Misunderstood(Text),
     #[error("{0} names no disk; write DISK or DISK:DISK..., such as /mnt/d1")]

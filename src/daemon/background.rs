@@ -1,7 +1,7 @@
 //! Puts a daemon in the background by running the program again, which needs no `fork`.
 //!
-//! The daemon's standard error is a pipe to the command that started it. The command passes on what comes through, until
-//! a zero byte says that the pool serves, or the end of the pipe says that the daemon gave up.
+//! The daemon's standard error is a pipe to the command that started it. The command passes on what comes through,
+//! until a zero byte says that the pool serves, or the end of the pipe says that the daemon gave up.
 
 use super::Error;
 use std::ffi::OsString;

@@ -1,0 +1,121 @@
+//! The `simulate` command.
+
+use super::error::Error;
+use super::figures::{count, field, percent};
+use super::output::Output;
+use super::render;
+use crate::plan::DiskSet;
+use crate::plan::simulate::{self, DiskList, Layout, Outcome, Scenario};
+use crate::units::show_size;
+
+#[derive(clap::Args)]
+pub struct Simulate {
+    /// The disks at first, such as 6x1T or 4x8T,2x16T; they are numbered from 0
+    #[arg(long, value_name = "DISKS")]
+    from: DiskList,
+    /// The disks in the end; a shorter list removes the last ones
+    #[arg(long, value_name = "DISKS")]
+    to: DiskList,
+    /// Copies of each chunk
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    copies: u8,
+    /// Put disk i in isolation group i mod N, instead of in one of its own
+    #[arg(long, value_name = "N")]
+    groups: Option<u16>,
+    /// Put disk i in subcluster i div N; 0 is a flat pool
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    subcluster_size: u16,
+    /// How many chunks there are, all of one size
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    chunks: u64,
+    /// How full the chunks make the first disks
+    #[arg(long, value_name = "PERCENT", default_value_t = 30.0, value_parser = parse_percent)]
+    fill: f64,
+    /// Let each disk's moves finish before the next change
+    #[arg(long)]
+    one_at_a_time: bool,
+    /// List each chunk's disks, before and after
+    #[arg(long)]
+    placements: bool,
+}
+
+fn parse_percent(text: &str) -> Result<f64, std::num::ParseFloatError> {
+    text.trim_end_matches('%').trim().parse()
+}
+
+impl Simulate {
+    pub fn run(self, output: Output) -> Result<(), Error> {
+        let Simulate { from, to, copies, groups, subcluster_size, chunks, fill, one_at_a_time, placements } = self;
+        let scenario = Scenario { from, to, copies, groups, subcluster_size, chunks, fill, one_at_a_time, placements };
+        output.report(&simulate::run(&scenario)?, |outcome| {
+            [placements_of(outcome), usage(outcome), comparison(outcome), moves(outcome)].concat()
+        })
+    }
+}
+
+fn placements_of(outcome: &Outcome) -> Vec<String> {
+    let chunks = outcome.before.iter().flatten().zip(outcome.after.iter().flatten());
+    let line = |(chunk, (before, after))| {
+        let list = |disks: &DiskSet| disks.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+        format!("chunk {chunk}: {} -> {}", list(before), list(after))
+    };
+    chunks.enumerate().map(line).collect()
+}
+
+fn usage(outcome: &Outcome) -> Vec<String> {
+    let (before, after) = (&outcome.layout_before.disks, &outcome.layout_after.disks);
+    let (all, change) = if after.len() < before.len() { (before, " (removed)") } else { (after, " (added)") };
+    render::before_and_after(all.iter().enumerate().map(|(number, disk)| {
+        let used = [before, after].map(|disks| disks.get(number).map(|disk| disk.used));
+        let name = format!("{number}{}", if used.contains(&None) { change } else { "" });
+        (name, disk.size, used.map(Option::unwrap_or_default))
+    }))
+}
+
+fn comparison(outcome: &Outcome) -> Vec<String> {
+    let row = |name: &str, before: &str, after: &str| format!("{name:40}{before:>10}{after:>10}");
+    let compare =
+        |name, show: fn(&Layout) -> String| row(name, &show(&outcome.layout_before), &show(&outcome.layout_after));
+    vec![
+        String::new(),
+        row("", "BEFORE", "AFTER"),
+        compare("skew, in chunks", |layout| layout.skew.to_string()),
+        compare("skew, in points of usage", |layout| format!("{:.2}", layout.skew_points)),
+        compare("other disks that one failure involves", |layout| layout.failure_involves.to_string()),
+        compare("double failures that lose data", |layout| format!("{:.1}%", 100.0 * layout.double_failure_loss)),
+        compare("chunks spanning subclusters", |layout| layout.chunks_spanning.to_string()),
+        String::new(),
+    ]
+}
+
+fn moves(outcome: &Outcome) -> Vec<String> {
+    let (copies, bytes) = (count(outcome.moves, "copy"), show_size(outcome.moves.saturating_mul(outcome.chunk_size)));
+    let excess = percent(outcome.moves.saturating_sub(outcome.least_moves), outcome.least_moves);
+    let least = outcome.least_moves;
+    let mut lines = field("moves", &format!("{copies} ({bytes}); the least possible is {least} (+{excess:.1}%)"));
+    lines.extend(outcome.limit.iter().flat_map(|limit| field("note", limit)));
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn doubling_the_disks_moves_half_of_the_copies() {
+        let scenario = Scenario {
+            from: "1x1T".parse().unwrap(),
+            to: "2x1T".parse().unwrap(),
+            copies: 1,
+            groups: None,
+            subcluster_size: 0,
+            chunks: 64,
+            fill: 50.0,
+            one_at_a_time: false,
+            placements: false,
+        };
+        let outcome = simulate::run(&scenario).unwrap();
+        assert_eq!(usage(&outcome)[2], "[..........]   0.0%  [###.......]  25.0%    1.0 TiB 1 (added)");
+        assert_eq!(moves(&outcome), ["moves   32 copies (256.0 GiB); the least possible is 32 (+0.0%)"]);
+    }
+}
