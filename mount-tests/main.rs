@@ -1,0 +1,22 @@
+//! Tests of the `keelfs` program from outside, on real mounts. `make test` installs what they need.
+
+mod prelude;
+mod rig;
+mod subject;
+
+mod absent_disks;
+mod contents;
+mod crashes;
+mod failing_disks;
+mod growing;
+mod mounting;
+mod names;
+mod placement;
+mod programs;
+mod rebalancing;
+mod refusals;
+mod rescue;
+mod rig_faults;
+mod rot;
+mod space;
+mod watching;
