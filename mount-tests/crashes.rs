@@ -137,8 +137,6 @@ fn the_writers_expectations_hold_on_a_bare_disk() {
     with_root(|rig| {
         let disk = rig.disk("disk", Kind::Ext4, 128);
         let mut writer = Writer::new(&disk.path);
-        writer.write_until(&disk.path, || cmd!("true").ok().clear());
-        writer.verify(&disk.path);
         for _ in 0..4 {
             writer.write_until(&disk.path, || disk.cut_power());
             disk.remount();

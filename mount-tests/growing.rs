@@ -119,3 +119,15 @@ fn moves_are_idle_on_io_uring() {
 fn moves_are_idle_on_plain_calls() {
     with_root(|rig| moves_reach_the_device_at_idle_priority(rig, IoMode::Sync));
 }
+
+#[test]
+fn more_chunks_than_descriptors_can_be_written_moved_and_read() {
+    with_fuse(|rig| {
+        cmd!("prlimit", "--nofile=1024:1024", "--pid", std::process::id().to_string()).ok();
+        let mut pool = rig.pool_on(&rig.dirs(2), &format!("--chunk-size 64K {CAPPED}"));
+        let sample = Sample::write(&pool.path, 48);
+        pool.disk("add --wait", rig.dir("new")).words(CAPPED).ok();
+        sample.verify(&pool.path);
+        pool.assert_sound();
+    });
+}

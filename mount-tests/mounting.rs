@@ -161,3 +161,29 @@ fn other_users_may_use_a_root_mount_but_not_command_it() {
         assert_eq!((pool.get("rebalance.mode").as_str(), pool.settle().disks.len()), ("auto", 3));
     });
 }
+
+#[test]
+fn a_service_manager_is_told_once_the_pool_serves() {
+    with_fuse(|rig| {
+        let (pool, address) = (rig.create(&rig.dirs(2), CAPPED), rig.root.join("notify"));
+        let (manager, mut message) = (std::os::unix::net::UnixDatagram::bind(&address).unwrap(), [0; 4096]);
+        let daemon = pool.mounting("-f").env("NOTIFY_SOCKET", address).start();
+        wait_until("the daemon is ready", || {
+            let len = manager.recv(&mut message).unwrap();
+            String::from_utf8_lossy(&message[..len]).contains("READY=1")
+        });
+        pool.run("unmount").ok();
+        daemon.finish().ok();
+    });
+}
+
+#[test]
+fn make_install_brings_the_helper_the_unit_and_the_manual() {
+    let staging = tempfile::tempdir().unwrap();
+    let variables = [format!("DESTDIR={}", staging.path().display()), format!("INSTALLED_PROGRAM={KEELFS}")];
+    cmd!("make", "-C", env!("CARGO_MANIFEST_DIR"), "install", "PREFIX=/usr").args(variables).ok();
+    let installed = bash(staging.path(), "find . ! -type d").ok();
+    for part in ["usr/bin/keelfs", "sbin/mount.keelfs", "keelfs@.service", "man1/keelfs.1", "bash-completion"] {
+        assert!(installed.contains(part), "no {part} in {installed}");
+    }
+}

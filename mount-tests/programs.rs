@@ -9,12 +9,12 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/mount-tests");
 
 #[test]
 fn pjdfstest() {
-    crate::subject::with_subject(|rig, subject| {
+    while_chunks_move(|rig, dir| {
         let mut suite = cmd!(format!("{TOOLS}/pjdfstest"), "-c", format!("{CONFIG}/pjdfstest.toml"));
-        let outcome = suite.arg("-p").arg(subject.path()).arg("-s").arg(rig.dir("other")).outcome();
+        let outcome = suite.arg("-p").arg(dir).arg("-s").arg(rig.dir("other")).outcome();
         let remarks: Vec<_> = outcome.stdout.lines().filter(|line| !line.ends_with(" ok")).collect();
         let passed = outcome.stdout.lines().count() - remarks.len();
-        assert!(outcome.status.success() && passed >= 370, "{}\n{}", remarks.join("\n"), outcome.stderr);
+        assert!(outcome.status.success() && passed >= 385, "{}\n{}", remarks.join("\n"), outcome.stderr);
     });
 }
 

@@ -102,6 +102,9 @@ fn record_samples_the_pool_while_a_command_runs() {
         let html = fs::read_to_string(&page).unwrap();
         assert!(html.contains("<svg") && html.contains("newcomer"));
         assert!(!html.contains("src=\"http") && !html.contains("href=\"http"));
+        assert!(
+            pool.run("record").words("--csv -- sleep 2").ok().lines().filter(|line| line.contains(',')).count() > 2
+        );
         pool.run("record").arg("--out").arg(&page).words("-- false").outcome().failed();
     });
 }
