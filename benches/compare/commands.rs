@@ -1,0 +1,76 @@
+//! How long keelfs's own commands take, on many files and on much data.
+
+use crate::rig::Rig;
+use crate::rig::command::{Run, bash};
+use crate::rig::disk::Kind;
+use crate::rig::pool::Pool;
+use crate::table::figure;
+use crate::{fio, seconds, systems};
+use std::fs;
+use std::ops::Range;
+use std::path::Path;
+
+const PROBE_FILES: usize = 5000;
+const DATA_MIB: usize = 1024;
+
+fn for_each_file(dir: &Path, files: Range<usize>, act: impl Fn(&Path)) {
+    for n in files {
+        let folder = dir.join((n / 1000).to_string());
+        if n % 1000 == 0 {
+            fs::create_dir_all(&folder).unwrap();
+        }
+        act(&folder.join(n.to_string()));
+    }
+}
+
+fn create(path: &Path) {
+    fs::write(path, [1; 100]).unwrap();
+}
+
+fn peak_memory_mib(pool: &Pool) -> f64 {
+    let status = fs::read_to_string(pool.process().join("status")).unwrap();
+    let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+    kib.unwrap().parse::<f64>().unwrap() / 1024.0
+}
+
+fn time_mount_after_kill(pool: &mut Pool) {
+    pool.kill();
+    figure("mount after kill -9, ms", 1e3 * seconds(|| pool.mount("")));
+}
+
+pub fn measure_at_scale(rig: &Rig, files: usize) {
+    // Room for the metadata, which is all that tiny files take.
+    let disks = rig.disks(3, Kind::Ext4, 1024 + files / 500);
+    let mut pool = systems::keelfs(rig, &disks);
+    for_each_file(&pool.path, 0..files, create);
+    figure("daemon's peak memory, MiB", peak_memory_mib(&pool));
+    bash(&pool.path, "sync .").ok();
+    time_mount_after_kill(&mut pool);
+    pool.unmount();
+    figure("mount, ms", 1e3 * seconds(|| pool.mount("")));
+    figure("status, ms", 1e3 * seconds(|| pool.status()));
+
+    let rate =
+        |act: fn(&Path)| PROBE_FILES as f64 / seconds(|| for_each_file(&pool.join("probe"), 0..PROBE_FILES, act));
+    figure("create, files/s", rate(create));
+    figure("read, files/s", rate(|path| drop(fs::read(path).unwrap())));
+    figure("delete, files/s", rate(|path| fs::remove_file(path).unwrap()));
+}
+
+pub fn measure_on_data(rig: &Rig) {
+    let disks = systems::disks(rig, Kind::Ext4);
+    let mut pool = systems::keelfs(rig, &disks);
+    fio::write_data(&pool.path, DATA_MIB);
+    time_mount_after_kill(&mut pool);
+    let rate = |name: &str, mut command: std::process::Command| {
+        figure(&format!("{name}, MiB of files/s"), DATA_MIB as f64 / seconds(|| command.ok()));
+    };
+    rate("scrub", pool.run("scrub"));
+    pool.unmount();
+    rate("check", pool.offline("check"));
+    let mut extract = pool.offline("extract");
+    extract.arg(rig.root.join("extracted"));
+    rate("extract", extract);
+    let read_all = "find d?/.keelfs/chunks -type f | xargs -P4 -I{} dd if={} of=/dev/null bs=8M iflag=direct";
+    rate("dd of the chunk files, for comparison", bash(&rig.root, read_all));
+}
