@@ -6,6 +6,13 @@ pub mod cli;
 
 pub mod daemon;
 
+pub mod fuse;
+
+pub mod fs;
+pub mod jobs;
+
+pub mod pool;
+
 pub mod meta;
 
 pub mod disk;

@@ -147,9 +147,17 @@ impl Disk {
         .await
     }
 
-    /// Makes a chunk file durable, and with `is_new` its name too.
-    pub async fn sync_chunk(self: &Arc<Self>, file: Arc<dyn Handle>, is_new: bool, lane: Lane) -> Outcome {
-        let name_lost = self.perform(Kind::Sync, lane, move |folder| {
+    /// Makes a chunk file durable, and with `is_new` its name too. A short `last` write goes first, on the same thread.
+    pub async fn sync_chunk(
+        self: &Arc<Self>,
+        file: Arc<dyn Handle>,
+        last: Option<(u64, Pieces)>,
+        is_new: bool,
+        lane: Lane,
+    ) -> Outcome {
+        let kind = last.as_ref().map_or(Kind::Sync, |(_, pieces)| Kind::Write(pieces.len()));
+        let name_lost = self.perform(kind, lane, move |folder| {
+            last.map_or(Ok(()), |(offset, pieces)| file.write(&mut pieces.slices(), offset))?;
             file.sync()?;
             if !is_new {
                 return Ok(None);

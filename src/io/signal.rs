@@ -24,6 +24,29 @@ impl Bell {
     }
 }
 
+/// A flag that is set once, and that any number of tasks can wait for.
+#[derive(Debug, Default)]
+pub struct Latch {
+    is_set: AtomicBool,
+    event: Event,
+}
+
+impl Latch {
+    pub fn set(&self) {
+        self.is_set.store(true, Ordering::SeqCst);
+        self.event.notify(usize::MAX);
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.is_set.load(Ordering::SeqCst)
+    }
+
+    /// The outcome of `work`, unless the latch is set first.
+    pub async fn unless_set<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        if self.is_set() { None } else { either(work, until(&self.event, || self.is_set())).await }
+    }
+}
+
 /// Returns once `holds` is true, asking again whenever `event` fires.
 pub async fn until(event: &Event, mut holds: impl FnMut() -> bool) {
     while !holds() {

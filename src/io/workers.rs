@@ -134,6 +134,17 @@ impl Workers {
         runnable.schedule();
     }
 
+    /// Starts a task whose outcome can be waited for. It goes on even if nobody waits.
+    pub fn launch<T, F>(self: &Arc<Self>, task: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+    {
+        let (sender, outcome) = oneshot::channel();
+        self.spawn(async move { drop(sender.send(task.await)) });
+        async { outcome.await.expect("tasks are never cancelled") }
+    }
+
     fn schedule(self: &Arc<Self>, task: Runnable) {
         let homeless = WOKEN.with_borrow_mut(|woken| match woken {
             Some(woken) => {

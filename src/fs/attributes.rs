@@ -1,0 +1,69 @@
+//! Changing an inode's mode, owner, size and times.
+
+use super::names::{GROUP_EXECUTE, SETGID, SETUID};
+use super::{Fs, LARGEST_FILE, Result, XattrWrite, acl};
+use crate::ids::Ino;
+use crate::meta::{Kind, Row, Time};
+use crate::pool::{Attributes, Node};
+use rustix::io::Errno;
+
+const CAPABILITIES: &[u8] = b"security.capability";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Changes {
+    pub permissions: Option<u16>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub size: Option<u64>,
+    pub accessed: Option<Time>,
+    pub modified: Option<Time>,
+    pub clear_set_ids: bool,
+}
+
+impl Fs {
+    pub async fn change(&self, ino: Ino, changes: Changes) -> Result<Attributes> {
+        self.pool.meta.admit().await?;
+        let node = self.node(ino).await?;
+        match changes.size {
+            Some(size) if size > LARGEST_FILE => return Err(Errno::FBIG),
+            Some(size) => Box::pin(self.pool.truncate(&self.file(ino).await?, size)).await?,
+            None => {}
+        }
+        if changes.clear_set_ids || changes.size.is_some() {
+            self.drop_privileges(&node, changes.clear_set_ids).await?;
+        }
+        let acl = match changes.permissions {
+            Some(permissions) => self.xattr_of(&node, acl::ACCESS).await?.map(|acl| acl::with_permissions(&acl, permissions)),
+            None => None,
+        };
+        let mut transaction = self.pool.meta.begin();
+        if let Some(acl) = acl.transpose()? {
+            transaction.put_bytes(Row::Xattr.of(ino).bytes(acl::ACCESS), &acl);
+        }
+        node.update(&mut transaction, |inode| {
+            inode.permissions = changes.permissions.unwrap_or(inode.permissions);
+            (inode.uid, inode.gid) = (changes.uid.unwrap_or(inode.uid), changes.gid.unwrap_or(inode.gid));
+            inode.accessed = changes.accessed.unwrap_or(inode.accessed);
+            inode.modified = changes.modified.unwrap_or(inode.modified);
+            inode.changed = Time::now();
+        });
+        Ok(node.attributes())
+    }
+
+    /// A file that changes loses its capabilities, and with `set_ids` its right to run as its owner or group.
+    pub(super) async fn drop_privileges(&self, node: &Node, set_ids: bool) -> Result {
+        let (kind, permissions) = node.read(|inode| (inode.kind, inode.permissions));
+        if kind == Kind::Directory {
+            return Ok(());
+        }
+        let privileges = if permissions & GROUP_EXECUTE == 0 { SETUID } else { SETUID | SETGID };
+        if set_ids && permissions & privileges != 0 {
+            self.pool.meta.admit().await?;
+            node.update(&mut self.pool.meta.begin(), |inode| inode.permissions &= !privileges);
+        }
+        if self.xattr_of(node, CAPABILITIES).await?.is_some() {
+            Box::pin(self.set_xattr(node.ino, CAPABILITIES, None, XattrWrite::default())).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! The calls on a file's contents, with their limits.
+
+use super::{Fs, LARGEST_FILE, LONGEST_TARGET, Result};
+use crate::ids::Ino;
+use crate::io::Pieces;
+use crate::meta::Kind;
+use crate::pool::{Capacity, Incoming, Node, Seek};
+use rustix::io::Errno;
+use std::ops::Range;
+use std::sync::Arc;
+
+const COPY_STEP: u64 = 1 << 20;
+/// One call copies no more, since the kernel cannot interrupt it. Callers go on from a short count.
+const LONGEST_COPY: u64 = 256 << 20;
+/// About what an inode and its name take in the metadata.
+const INODE_BYTES: u64 = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allocation {
+    Reserve { keep_size: bool },
+    Zero { keep_size: bool },
+    Punch,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Statistics {
+    pub capacity: Capacity,
+    pub inodes: u64,
+    pub free_inodes: u64,
+}
+
+fn range(offset: u64, len: u64) -> Result<Range<u64>> {
+    Ok(offset..offset.checked_add(len).filter(|end| *end <= LARGEST_FILE).ok_or(Errno::FBIG)?)
+}
+
+impl Fs {
+    pub(super) async fn file(&self, ino: Ino) -> Result<Arc<Node>> {
+        let node = self.node(ino).await?;
+        match node.read(|inode| inode.kind) {
+            Kind::File => Ok(node),
+            Kind::Directory => Err(Errno::ISDIR),
+            _ => Err(Errno::INVAL),
+        }
+    }
+
+    pub async fn read(&self, ino: Ino, offset: u64, len: usize) -> Result<Pieces> {
+        Ok(self.pool.read(&*self.file(ino).await?, offset, len).await?)
+    }
+
+    pub async fn read_link(&self, ino: Ino) -> Result<Pieces> {
+        let node = self.node(ino).await?;
+        if node.read(|inode| inode.kind) == Kind::Symlink { Ok(self.pool.read(&node, 0, LONGEST_TARGET).await?) } else { Err(Errno::INVAL) }
+    }
+
+    pub async fn write(&self, ino: Ino, pieces: impl AsRef<[Incoming]> + IntoIterator<Item = Incoming>, clear_set_ids: bool) -> Result<usize> {
+        range(0, pieces.as_ref().last().map_or(0, Incoming::end))?;
+        let node = self.file(ino).await?;
+        self.drop_privileges(&node, clear_set_ids).await?;
+        Ok(self.pool.write(&node, pieces).await?)
+    }
+
+    /// A directory's sync covers every change to any name.
+    pub async fn sync(&self, ino: Ino, data_only: bool) -> Result {
+        let node = self.node(ino).await?;
+        match node.read(|inode| inode.kind) {
+            Kind::File => Ok(self.pool.sync(&node, data_only).await?),
+            _ => Ok(self.pool.meta.flush_all().await?),
+        }
+    }
+
+    pub async fn allocate(&self, ino: Ino, offset: u64, len: u64, how: Allocation, clear_set_ids: bool) -> Result {
+        let (node, range) = (self.file(ino).await?, range(offset, len)?);
+        self.drop_privileges(&node, clear_set_ids).await?;
+        if matches!(how, Allocation::Punch | Allocation::Zero { .. }) {
+            self.pool.punch(&node, range.clone()).await?;
+        }
+        if let Allocation::Reserve { keep_size } | Allocation::Zero { keep_size } = how {
+            self.pool.allocate(&node, range, !keep_size).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn seek(&self, ino: Ino, offset: u64, target: Seek) -> Result<u64> {
+        self.pool.seek(&*self.file(ino).await?, offset, target).await?.ok_or(Errno::NXIO)
+    }
+
+    /// Returns the bytes copied. A hole that lands past the target's end stays a hole.
+    pub async fn copy(&self, from: (Ino, u64), to: (Ino, u64), len: u64, clear_set_ids: bool) -> Result<u64> {
+        let (source, target) = (self.file(from.0).await?, self.file(to.0).await?);
+        let len = len.min(source.attributes().inode.size.saturating_sub(from.1));
+        range(to.1, len)?;
+        self.drop_privileges(&target, clear_set_ids).await?;
+        let (mut done, mut moved) = (0, 0);
+        while done < len && moved < LONGEST_COPY {
+            match self.copy_step(&source, from.1 + done, &target, to.1 + done, len - done).await {
+                Ok(0) => break,
+                Ok(step) => (done, moved) = (done + step, moved + step.min(COPY_STEP)),
+                Err(errno) if done == 0 => return Err(errno),
+                Err(_) => break,
+            }
+        }
+        Ok(done)
+    }
+
+    async fn copy_step(&self, source: &Node, from: u64, target: &Arc<Node>, to: u64, len: u64) -> Result<u64> {
+        let attributes = source.attributes();
+        let mut len = len.min(if attributes.occupied < attributes.inode.size { u64::MAX } else { COPY_STEP });
+        if attributes.occupied < attributes.inode.size && to >= target.attributes().inode.size {
+            let hole = self.pool.seek(source, from, Seek::Data).await?.map_or(len, |data| len.min(data - from));
+            if hole > 0 {
+                self.pool.truncate(target, to + hole).await?;
+                return Ok(hole);
+            }
+            len = self.pool.seek(source, from, Seek::Hole).await?.map_or(len, |hole| len.min(hole - from));
+        }
+        let data = self.pool.read(source, from, len.min(COPY_STEP) as usize).await?;
+        let mut done = 0;
+        for piece in data.iter() {
+            let written = self.pool.write(target, Incoming::split(self.pool.geometry, to + done, piece)).await?;
+            done += written as u64;
+            if written < piece.len() {
+                break;
+            }
+        }
+        Ok(done)
+    }
+
+    /// Space depends on the number of copies, so it is told for the directory or file that asks.
+    pub async fn statistics(&self, ino: Ino) -> Result<Statistics> {
+        let capacity = self.pool.capacity(self.node(ino).await?.read(|inode| inode.copies));
+        Ok(Statistics { capacity, inodes: self.pool.meta.counters().inodes, free_inodes: capacity.free / INODE_BYTES })
+    }
+}

@@ -1,0 +1,215 @@
+//! Directories: finding, listing, making and removing names.
+
+use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl};
+use crate::ids::Ino;
+use crate::meta::{Entry, Inode, Kind, Listing, Row, Time, Transaction, decode};
+use crate::pool::{Attributes, Node};
+use bytes::Bytes;
+use rustix::io::Errno;
+use std::sync::Arc;
+
+pub const SETUID: u16 = 0o4000;
+pub const SETGID: u16 = 0o2000;
+pub const GROUP_EXECUTE: u16 = 0o010;
+/// `.` and `..` take the positions before it.
+const FIRST_POSITION: u64 = 3;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caller {
+    pub uid: u32,
+    pub gid: u32,
+    /// The directory's group, if the caller is in it by another way than `gid`.
+    pub other_gid: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NewNode {
+    pub kind: Kind,
+    pub permissions: u16,
+    pub umask: u16,
+    pub device: u32,
+    /// Of a symbolic link.
+    pub target: Vec<u8>,
+    pub caller: Caller,
+}
+
+impl Fs {
+    pub(super) async fn directory(&self, ino: Ino) -> Result<Arc<Node>> {
+        let node = self.node(ino).await?;
+        match node.read(|inode| (inode.kind, inode.links)) {
+            (Kind::Directory, 0) => Err(Errno::NOENT),
+            (Kind::Directory, _) => Ok(node),
+            _ => Err(Errno::NOTDIR),
+        }
+    }
+
+    pub(super) async fn entry(&self, directory: Ino, name: &[u8]) -> Result<Option<Entry>> {
+        if name.len() > LONGEST_NAME {
+            return Err(Errno::NAMETOOLONG);
+        }
+        Ok(self.pool.meta.get(Row::Name.of(directory).bytes(name)).await?)
+    }
+
+    pub(super) async fn child(&self, directory: Ino, name: &[u8]) -> Result<Option<(Entry, Arc<Node>)>> {
+        let Some(entry) = self.entry(directory, name).await? else { return Ok(None) };
+        Ok(Some((entry, self.node(entry.ino).await?)))
+    }
+
+    /// `.` finds any inode by its number, which is how a file handle is opened.
+    pub async fn lookup(&self, directory: Ino, name: &[u8]) -> Result<Option<Attributes>> {
+        let ino = match name {
+            b"." => directory,
+            b".." => self.node(directory).await?.read(|inode| inode.parent),
+            _ => match self.entry(directory, name).await? {
+                Some(entry) => entry.ino,
+                None => return Ok(None),
+            },
+        };
+        let attributes = self.attributes(ino).await?;
+        if self.remember_if(ino, attributes.inode.links > 0) { Ok(Some(attributes)) } else { Err(Errno::STALE) }
+    }
+
+    /// Up to `most` entries after a position, in the order that they were made, each with its own position.
+    pub async fn list(&self, directory: Ino, after: u64, most: usize) -> Result<Vec<(u64, Listing)>> {
+        let (parent, last) = self.node(directory).await?.read(|inode| (inode.parent, inode.last_position));
+        let dots = [(1, directory, "."), (2, parent, "..")].into_iter().filter(|(position, ..)| *position > after);
+        let mut entries: Vec<_> = dots.map(|(position, ino, name)| (position, Listing { ino, kind: Kind::Directory, name: name.into() })).collect();
+        if after < last {
+            let mut rows = self.pool.meta.scan(Row::Listing.of(directory)).starting_at(Row::Listing.of(directory).number(after + 1));
+            entries.extend(rows.take(most, |key, listing| Ok((key.tail::<1>()?[0], decode(listing)?))).await?);
+        }
+        Ok(entries)
+    }
+
+    /// Makes an inode. Without a name, it lasts only until it is forgotten or linked.
+    pub async fn make(&self, directory: Ino, name: Option<&[u8]>, new: NewNode) -> Result<Attributes> {
+        self.admit_growth().await?;
+        if new.target.len() > LONGEST_TARGET {
+            return Err(Errno::NAMETOOLONG);
+        }
+        let parent = self.directory(directory).await?;
+        if let Some(name) = name
+            && self.entry(directory, name).await?.is_some()
+        {
+            return Err(Errno::EXIST);
+        }
+        let default_acl = if new.kind == Kind::Symlink { None } else { self.xattr_of(&parent, acl::DEFAULT).await? };
+        let mut inode = inherit(&parent, &new);
+        let mut xattrs = Vec::new();
+        match default_acl {
+            None => inode.permissions &= !new.umask,
+            Some(default_acl) => {
+                xattrs.extend(acl::inherit(&default_acl, &mut inode.permissions)?.map(|access| (acl::ACCESS, Bytes::from(access))));
+                xattrs.extend((new.kind == Kind::Directory).then_some((acl::DEFAULT, default_acl)));
+            }
+        }
+        inode.xattr_names = xattrs.iter().map(|(name, _)| name.len() as u32 + 1).sum();
+        inode.links = if new.kind == Kind::Directory { 2 } else { name.is_some().into() };
+
+        let mut transaction = self.pool.meta.begin();
+        let node = self.pool.create_node(&mut transaction, inode, &new.target);
+        for (name, value) in xattrs {
+            transaction.put_bytes(Row::Xattr.of(node.ino).bytes(name), &value);
+        }
+        self.remember(node.ino);
+        match name {
+            Some(name) => attach(&mut transaction, &parent, name, &node, None, node.read(|inode| inode.born)),
+            None => self.orphan(&mut transaction, node.ino),
+        }
+        Ok(node.attributes())
+    }
+
+    pub async fn link(&self, ino: Ino, directory: Ino, name: &[u8]) -> Result<Attributes> {
+        self.admit_growth().await?;
+        let (node, parent) = (self.node(ino).await?, self.directory(directory).await?);
+        match node.read(|inode| (inode.kind, inode.links)) {
+            (Kind::Directory, _) => return Err(Errno::PERM),
+            (_, MOST_LINKS..) => return Err(Errno::MLINK),
+            _ if self.entry(directory, name).await?.is_some() => return Err(Errno::EXIST),
+            // A file is made without a name so that it can appear whole.
+            (_, 0) => drop(self.pool.publish(&node, false).await?),
+            _ => {}
+        }
+        let mut transaction = self.pool.meta.begin();
+        node.update(&mut transaction, |inode| inode.links += 1);
+        if node.read(|inode| inode.links) == 1 {
+            self.adopt(&mut transaction, ino);
+        }
+        attach(&mut transaction, &parent, name, &node, None, Time::now());
+        self.remember(ino);
+        Ok(node.attributes())
+    }
+
+    /// `unlink`, or with `is_directory`, `rmdir`.
+    pub async fn remove(&self, directory: Ino, name: &[u8], is_directory: bool) -> Result {
+        self.pool.meta.admit().await?;
+        let parent = self.directory(directory).await?;
+        let (entry, node) = self.child(directory, name).await?.ok_or(Errno::NOENT)?;
+        require_removable(&node, is_directory)?;
+        let (mut transaction, now) = (self.pool.meta.begin(), Time::now());
+        detach(&mut transaction, &parent, name, &node, entry.position, now);
+        self.drop_link(&mut transaction, &node, now);
+        Ok(())
+    }
+
+    pub(super) fn drop_link(&self, transaction: &mut Transaction<'_>, node: &Node, now: Time) {
+        let links = node.update(transaction, |inode| {
+            inode.links = if inode.kind == Kind::Directory { 0 } else { inode.links.saturating_sub(1) };
+            inode.changed = now;
+            inode.links
+        });
+        if links == 0 {
+            self.orphan(transaction, node.ino);
+        }
+    }
+}
+
+/// What a new inode takes from its maker and its directory.
+pub(super) fn inherit(parent: &Node, new: &NewNode) -> Inode {
+    let (now, Caller { uid, gid, other_gid }) = (Time::now(), new.caller);
+    let (shared_group, copies) = parent.read(|parent| ((parent.permissions & SETGID != 0).then_some(parent.gid), parent.copies));
+    let mut permissions = new.permissions;
+    match shared_group {
+        Some(_) if new.kind == Kind::Directory => permissions |= SETGID,
+        Some(group) if permissions & GROUP_EXECUTE != 0 && uid != 0 && gid != group && other_gid != Some(group) => permissions &= !SETGID,
+        _ => {}
+    }
+    let (accessed, modified, changed, born) = (now, now, now, now);
+    let gid = shared_group.unwrap_or(gid);
+    Inode { kind: new.kind, permissions, uid, gid, device: new.device, accessed, modified, changed, born, copies, ..Inode::default() }
+}
+
+pub(super) fn require_removable(node: &Node, as_directory: bool) -> Result {
+    match (node.read(|inode| (inode.kind == Kind::Directory, inode.size)), as_directory) {
+        ((true, _), false) => Err(Errno::ISDIR),
+        ((false, _), true) => Err(Errno::NOTDIR),
+        ((true, 1..), true) => Err(Errno::NOTEMPTY),
+        _ => Ok(()),
+    }
+}
+
+/// Enters a name: last, or at the position of one that it replaces, so that a listing under way misses neither.
+pub(super) fn attach(transaction: &mut Transaction<'_>, parent: &Node, name: &[u8], node: &Node, position: Option<u64>, now: Time) {
+    let kind = node.read(|inode| inode.kind);
+    let position = parent.update(transaction, |parent| {
+        (parent.size, parent.modified, parent.changed) = (parent.size + 1, now, now);
+        parent.links = parent.links.saturating_add((kind == Kind::Directory).into());
+        position.unwrap_or_else(|| {
+            parent.last_position = (parent.last_position + 1).max(FIRST_POSITION);
+            parent.last_position
+        })
+    });
+    node.update(transaction, |inode| (inode.parent, inode.position, inode.changed) = (parent.ino, position, now));
+    transaction.put(Row::Name.of(parent.ino).bytes(name), &Entry { ino: node.ino, position });
+    transaction.put(Row::Listing.of(parent.ino).number(position), &Listing { ino: node.ino, kind, name: Bytes::copy_from_slice(name) });
+}
+
+pub(super) fn detach(transaction: &mut Transaction<'_>, parent: &Node, name: &[u8], node: &Node, position: u64, now: Time) {
+    let is_directory = node.read(|inode| inode.kind == Kind::Directory);
+    parent.update(transaction, |parent| {
+        (parent.size, parent.modified, parent.changed) = (parent.size.saturating_sub(1), now, now);
+        parent.links = parent.links.saturating_sub(is_directory.into());
+    });
+    transaction.delete(Row::Name.of(parent.ino).bytes(name));
+    transaction.delete(Row::Listing.of(parent.ino).number(position));
+}

@@ -1,0 +1,72 @@
+//! Which inodes the kernel still knows. A file without a name lives until it is forgotten.
+
+use super::Fs;
+use crate::ids::Ino;
+use crate::meta::{Row, Transaction};
+use foldhash::{HashMap, HashSet};
+
+/// Neighbouring inodes are mostly known together, so a page of counts takes a few bytes for each.
+const PAGE: u64 = 16;
+
+#[derive(Default)]
+pub struct References {
+    /// The kernel's counts may pass 32 bits. Wrapping keeps the difference right.
+    pages: HashMap<u64, [u32; PAGE as usize]>,
+    nameless: HashSet<Ino>,
+}
+
+impl References {
+    fn count(&self, ino: Ino) -> u32 {
+        self.pages.get(&(ino.0 / PAGE)).map_or(0, |page| page[(ino.0 % PAGE) as usize])
+    }
+
+    fn add(&mut self, ino: Ino, change: u32) {
+        let page = self.pages.entry(ino.0 / PAGE).or_default();
+        page[(ino.0 % PAGE) as usize] = page[(ino.0 % PAGE) as usize].wrapping_add(change);
+        if *page == [0; PAGE as usize] {
+            self.pages.remove(&(ino.0 / PAGE));
+        }
+    }
+}
+
+impl Fs {
+    /// Counts one more reference, as every call that answers with an entry does.
+    pub fn remember(&self, ino: Ino) {
+        self.references.lock().add(ino, 1);
+    }
+
+    pub fn forget(&self, ino: Ino, times: u64) {
+        let references = &mut *self.references.lock();
+        references.add(ino, (times as u32).wrapping_neg());
+        if references.count(ino) == 0 && references.nameless.remove(&ino) {
+            self.pool.reap_later(ino);
+        }
+    }
+
+    /// For when the mount has ended, which the kernel does without a word about each inode.
+    pub fn forget_all(&self) {
+        let references = std::mem::take(&mut *self.references.lock());
+        references.nameless.into_iter().for_each(|ino| self.pool.reap_later(ino));
+    }
+
+    /// Counts a reference unless the inode is on its way to be freed.
+    pub(super) fn remember_if(&self, ino: Ino, has_name: bool) -> bool {
+        let references = &mut *self.references.lock();
+        let lives = references.nameless.contains(&ino) || has_name;
+        references.add(ino, lives.into());
+        lives
+    }
+
+    /// The inode has lost its last name. The row has it freed after a crash too.
+    pub(super) fn orphan(&self, transaction: &mut Transaction<'_>, ino: Ino) {
+        transaction.put(Row::Orphan.of(ino), &());
+        self.pool.expect_freeing();
+        let references = &mut *self.references.lock();
+        if references.count(ino) == 0 { self.pool.reap_later(ino) } else { drop(references.nameless.insert(ino)) }
+    }
+
+    pub(super) fn adopt(&self, transaction: &mut Transaction<'_>, ino: Ino) {
+        transaction.delete(Row::Orphan.of(ino));
+        self.references.lock().nameless.remove(&ino);
+    }
+}

@@ -1,0 +1,79 @@
+//! Extended attributes.
+
+use super::names::SETGID;
+use super::{Fs, Result, acl};
+use crate::ids::Ino;
+use crate::meta::{Row, Time};
+use crate::pool::Node;
+use bytes::Bytes;
+use rustix::io::Errno;
+
+const LARGEST_VALUE: usize = 64 << 10;
+/// A longer list of names could not be read back.
+const LONGEST_LIST: u32 = 64 << 10;
+const NAMESPACES: [&[u8]; 3] = [b"user.", b"trusted.", b"security."];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct XattrWrite {
+    pub must_be_new: bool,
+    pub must_exist: bool,
+    pub clear_setgid: bool,
+}
+
+impl Fs {
+    pub(super) async fn xattr_of(&self, node: &Node, name: &[u8]) -> Result<Option<Bytes>> {
+        match node.read(|inode| inode.xattr_names) {
+            0 => Ok(None),
+            _ => Ok(self.pool.meta.get_bytes(Row::Xattr.of(node.ino).bytes(name)).await?),
+        }
+    }
+
+    pub async fn xattr(&self, ino: Ino, name: &[u8]) -> Result<Bytes> {
+        self.xattr_of(&*self.node(ino).await?, name).await?.ok_or(Errno::NODATA)
+    }
+
+    /// The names, each ended by a zero. Only root is told of `trusted.` ones.
+    pub async fn xattr_names(&self, ino: Ino, is_root: bool) -> Result<Vec<u8>> {
+        if self.node(ino).await?.read(|inode| inode.xattr_names) == 0 {
+            return Ok(Vec::new());
+        }
+        let mut names = self.pool.meta.scan(Row::Xattr.of(ino)).all(|key, _| Ok([key.name(), &[0]].concat())).await?;
+        names.retain(|name| is_root || !name.starts_with(b"trusted."));
+        Ok(names.concat())
+    }
+
+    /// Sets an attribute, or with no value, removes it.
+    pub async fn set_xattr(&self, ino: Ino, name: &[u8], mut value: Option<&[u8]>, how: XattrWrite) -> Result {
+        let is_acl = name == acl::ACCESS || name == acl::DEFAULT;
+        match value {
+            _ if !is_acl && !NAMESPACES.iter().any(|namespace| name.starts_with(namespace)) => return Err(Errno::OPNOTSUPP),
+            Some(value) if value.len() > LARGEST_VALUE => return Err(Errno::TOOBIG),
+            Some(_) => self.admit_growth().await?,
+            None => self.pool.meta.admit().await?,
+        }
+        let node = self.node(ino).await?;
+        let exists = self.xattr_of(&node, name).await?.is_some();
+        match exists {
+            true if how.must_be_new => return Err(Errno::EXIST),
+            false if how.must_exist && !is_acl => return Err(Errno::NODATA),
+            _ => {}
+        }
+        let (mut permissions, names) = node.read(|inode| (inode.permissions, inode.xattr_names));
+        if let (acl::ACCESS, Some(acl)) = (name, value) {
+            value = acl::to_permissions(acl, &mut permissions)?.then_some(acl);
+            permissions &= if how.clear_setgid { !SETGID } else { u16::MAX };
+        }
+        let listed = |is_there: bool| u32::from(is_there) * (name.len() as u32 + 1);
+        let names = (names + listed(value.is_some())).saturating_sub(listed(exists));
+        if names > LONGEST_LIST {
+            return Err(Errno::NOSPC);
+        }
+        let (mut transaction, key) = (self.pool.meta.begin(), Row::Xattr.of(ino).bytes(name));
+        match value {
+            Some(value) => transaction.put_bytes(key, value),
+            None => transaction.delete(key),
+        }
+        node.update(&mut transaction, |inode| (inode.permissions, inode.xattr_names, inode.changed) = (permissions, names, Time::now()));
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Bringing a chunk into memory: first its record, and then, when they are needed, its checksums.
+
+use super::Pool;
+use super::chunk::{Chunk, ChunkState, Copy};
+use crate::disk::{Fault, Head, Lane, Outcome, on_any};
+use crate::ids::{ChunkKey, Serial};
+use crate::meta::{ChunkRecord, Row};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// What a loaded chunk takes beside its checksums.
+const CHUNK_OVERHEAD: u64 = 768;
+
+impl Pool {
+    pub(super) async fn chunk(&self, key: ChunkKey) -> Outcome<Arc<Chunk>> {
+        if let Some(chunk) = self.chunks.peek(key) {
+            return Ok(chunk);
+        }
+        let weight = CHUNK_OVERHEAD + 4 * u64::from(self.geometry.blocks());
+        let capacity = self.members.shared.settings().metadata_cache / 3 / weight;
+        Box::pin(self.chunks.load(key, capacity as usize, self.load_chunk(key))).await
+    }
+
+    async fn load_chunk(&self, key: ChunkKey) -> Outcome<Chunk> {
+        let record: Option<ChunkRecord> = self.meta.get(Row::Chunk.chunk(key)).await?;
+        // Whatever last changed the record may not be durable yet.
+        let mut state = ChunkState { stamp: self.meta.begin().stamp(), ..ChunkState::default() };
+        if let Some(record) = record {
+            if record.blocks.end().max(record.reserved.end()) > self.geometry.blocks() {
+                return Err(Fault::Corrupt);
+            }
+            let charged = record.footprint(self.geometry);
+            let copy = |&(disk, serial)| Copy { exists: true, name_is_durable: true, charged, ..Copy::new(self.members.disk(disk), serial) };
+            state.copies = record.copies.iter().map(copy).collect();
+            (state.blocks, state.guarded) = (record.blocks.clone(), record.blocks.clone());
+            (state.written_generation, state.synced_generation) = (record.generation, record.generation);
+            (state.reserved, state.wanted) = (record.reserved.clone(), record.wanted);
+            state.record = Some(record);
+        }
+        state.unsettled = self.pending.lock().unsettled.contains(&key);
+        state.marked = state.unsettled;
+        Ok(Chunk { key, state: Mutex::new(state), flushing: async_lock::Mutex::new(()) })
+    }
+
+    /// Makes sure that the chunk's checksums are in memory, and that its copies agree.
+    pub(super) async fn prepare(self: &Arc<Self>, chunk: &Arc<Chunk>, lane: Lane) -> Outcome {
+        if chunk.state.lock().sums.is_some() { Ok(()) } else { Box::pin(self.load_sums(chunk, lane)).await }
+    }
+
+    async fn load_sums(self: &Arc<Self>, chunk: &Arc<Chunk>, lane: Lane) -> Outcome {
+        // Background work reads the head without the lock, since it may be kept waiting for long.
+        let mut _flushing = None;
+        if lane == Lane::Foreground || chunk.state.lock().unsettled {
+            _flushing = Some(chunk.flushing.lock().await);
+        }
+        loop {
+            let (sources, generation, edits, unsettled) = {
+                let state = &mut *chunk.state.lock();
+                if state.copies.is_empty() && state.record.is_none() {
+                    state.sums.get_or_insert_with(|| vec![0; self.geometry.blocks() as usize]);
+                }
+                if state.sums.is_some() {
+                    return Ok(());
+                }
+                (state.sources(state.favourite), state.synced_generation, state.edits, state.unsettled)
+            };
+            if unsettled {
+                return self.reconcile(chunk).await;
+            }
+            let (mut failed, patchwork) = (Vec::new(), Mutex::new(None::<Head>));
+            let ask = async |number: usize| {
+                let head = self.read_head(chunk.key, &sources[number], generation, lane).await?;
+                if head.is_whole() {
+                    return Ok(head);
+                }
+                patchwork.lock().get_or_insert_with(|| head.clone()).mend(&head);
+                Err(Fault::Corrupt)
+            };
+            let disks: Vec<_> = sources.iter().map(|copy| &copy.disk).collect();
+            let whole = on_any(&disks, |number| ask(number), &mut failed).await;
+            // A checksum from a damaged sector can only fail its block, so the best that there is will do.
+            let head = whole.or_else(|fault| patchwork.into_inner().ok_or(fault));
+            {
+                let state = &mut *chunk.state.lock();
+                if state.edits != edits || state.sums.is_some() {
+                    continue;
+                }
+                let head = head?;
+                state.length = head.header.map_or(self.geometry.chunk_size() as u32, |header| header.length);
+                if !head.is_whole() {
+                    failed.clear();
+                }
+                state.sums = Some(head.sums);
+            }
+            self.heal(chunk, failed.iter().map(|(number, fault)| (&sources[*number], *fault)), None);
+            return Ok(());
+        }
+    }
+
+    /// A copy older than `generation` has been rolled back, and is as good as gone.
+    pub(super) async fn read_head(&self, key: ChunkKey, copy: &Copy, generation: Serial, lane: Lane) -> Outcome<Head> {
+        let file = copy.disk.open_chunk(copy.name(key), lane).await?;
+        let bytes = copy.disk.read(&file, 0, self.geometry.head_size(), lane).await?;
+        let head = Head::decode(self.geometry, key, &bytes);
+        if head.header.is_some_and(|header| header.generation < generation) { Err(Fault::Vanished) } else { Ok(head) }
+    }
+}

@@ -1,0 +1,297 @@
+//! Writing to a file. A write returns once it is in memory and its disks have promised the room.
+
+use super::chunk::Chunk;
+use super::node::{NodeState, Small};
+use super::write_back::Goal;
+use super::{Node, Pool};
+use crate::disk::{Condition, Fault, Geometry, Lane, Outcome};
+use crate::ids::ChunkKey;
+use crate::io::{BLOCK, Buffer, until};
+use crate::plan::Placing;
+use smallvec::SmallVec;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+/// Seconds of work that the budget may hold for the disks, however slow they are or scattered the writes.
+const BACKLOG_SECONDS: f64 = 1.5;
+
+/// Bytes to be written within one chunk, already where they will lie in their blocks.
+pub struct Incoming {
+    offset: u64,
+    len: usize,
+    buffer: Buffer,
+}
+
+impl Incoming {
+    /// Makes the only copy that a write needs.
+    pub fn split(geometry: Geometry, mut offset: u64, mut data: &[u8]) -> SmallVec<[Incoming; 1]> {
+        let mut pieces = SmallVec::new();
+        while !data.is_empty() {
+            let to_border = (geometry.chunk_size() - offset % geometry.chunk_size()) as usize;
+            let (now, later) = data.split_at(data.len().min(to_border).min(Buffer::LARGEST / 2 - offset as usize % BLOCK));
+            pieces.push(Incoming::new(offset, now));
+            (offset, data) = (offset + now.len() as u64, later);
+        }
+        pieces
+    }
+
+    fn new(offset: u64, data: &[u8]) -> Incoming {
+        let lead = offset as usize % BLOCK;
+        let mut buffer = Buffer::new((lead + data.len()).next_multiple_of(BLOCK));
+        buffer[lead..][..data.len()].copy_from_slice(data);
+        Incoming { offset, len: data.len(), buffer }
+    }
+
+    fn data(&self) -> &[u8] {
+        &self.buffer[self.offset as usize % BLOCK..][..self.len]
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset + self.len as u64
+    }
+}
+
+/// Why a piece was not taken, and the piece again if it is worth another try.
+type Refusal = (Fault, Option<Incoming>);
+
+impl Pool {
+    /// Returns the bytes written, which are fewer than asked only if the rest failed.
+    pub async fn write(self: &Arc<Self>, node: &Arc<Node>, pieces: impl IntoIterator<Item = Incoming>) -> Outcome<usize> {
+        self.meta.admit().await?;
+        let mut written = 0;
+        for piece in pieces {
+            let len = piece.len;
+            match self.write_piece(node, piece).await {
+                Ok(()) => written += len,
+                Err(fault) if written == 0 => return Err(fault),
+                Err(_) => break,
+            }
+        }
+        Ok(written)
+    }
+
+    async fn write_piece(self: &Arc<Self>, node: &Arc<Node>, mut piece: Incoming) -> Outcome {
+        let key = ChunkKey { ino: node.ino, index: piece.offset / self.geometry.chunk_size() };
+        if node.state.lock().chunk_blocks.is_some() {
+            // Before the file's lock, so that writers to different chunks wait for their heads together.
+            let chunk = self.chunk(key).await?;
+            self.prepare(&chunk, Lane::Foreground).await?;
+            self.outwait_hang(&chunk).await;
+        }
+        self.wait_for_memory().await;
+        for attempt in 0.. {
+            let writing = node.writing.lock().await;
+            let outcome = self.write_locked(node, piece).await;
+            drop(writing);
+            piece = match outcome {
+                Ok(()) => break,
+                Err((Fault::NoSpace, Some(piece))) if Box::pin(self.make_room(node, key, attempt)).await => piece,
+                Err((fault, _)) => return Err(fault),
+            };
+        }
+        Ok(())
+    }
+
+    /// Data for a disk that hangs would take memory from everyone else.
+    async fn outwait_hang(&self, chunk: &Chunk) {
+        while {
+            let state = chunk.state.lock();
+            !state.has_copy_in(Condition::Damaged) && state.has_copy_in(Condition::Hung)
+        } {
+            crate::io::sleep(std::time::Duration::from_millis(200)).await;
+        }
+    }
+
+    async fn write_locked(self: &Arc<Self>, node: &Arc<Node>, piece: Incoming) -> Result<(), Refusal> {
+        let (stays_small, leaves_gap) = {
+            let state = node.state.lock();
+            state.failure.map_or(Ok(()), |fault| Err((fault, None)))?;
+            let adjoins = piece.offset < (state.small_len().next_multiple_of(BLOCK) + BLOCK) as u64;
+            (state.chunk_blocks.is_none() && piece.end() <= self.geometry.small_file() as u64 && adjoins, piece.offset > state.size)
+        };
+        if stays_small {
+            return self.write_small(node, piece.offset as usize, piece.data()).await.map_err(|fault| (fault, Some(piece)));
+        }
+        let ready = async {
+            self.move_to_chunks(node).await?;
+            if leaves_gap { Box::pin(self.zero_tail(node)).await } else { Ok(()) }
+        };
+        if let Err(fault) = ready.await {
+            return Err((fault, Some(piece)));
+        }
+        let end = piece.end();
+        self.write_chunk(node, piece).await?;
+        let state = &mut *node.state.lock();
+        state.size = state.size.max(end);
+        state.touch();
+        Ok(())
+    }
+
+    /// The caller holds `writing`, and the file is in chunks.
+    async fn write_chunk(self: &Arc<Self>, node: &Arc<Node>, piece: Incoming) -> Result<(), Refusal> {
+        let (Incoming { offset, len, mut buffer }, chunk_size) = (piece, self.geometry.chunk_size());
+        let (start, lead) = ((offset % chunk_size) as usize, offset as usize % BLOCK);
+        let run = Geometry::covering(&(start..start + len));
+        let ready = async {
+            let chunk = self.chunk(ChunkKey { ino: node.ino, index: offset / chunk_size }).await?;
+            self.prepare(&chunk, Lane::Foreground).await?;
+            for edge in [0..lead, lead + len..buffer.len()].into_iter().filter(|edge| !edge.is_empty()) {
+                let old = self.read_bytes(&chunk, start - lead + edge.start..start - lead + edge.end).await?;
+                buffer[edge].copy_from_slice(&old.to_vec());
+            }
+            Ok(chunk)
+        };
+        let chunk = ready.await.map_err(|fault| (fault, None))?;
+
+        let weight = self.weight_of(&chunk, run.start, buffer.capacity());
+        let data = self.memory.hold(buffer, weight);
+        let placing = self.placing_for(node);
+        let added = self
+            .accept(&chunk, run.start, data.clone(), start + len, &placing, self.unplaced_bytes())
+            .map_err(|fault| (fault, Some(Incoming::new(offset, &data[lead..][..len]))))?;
+        self.note_touched(node, &mut node.state.lock(), &chunk, added);
+        if (start + len) as u64 == chunk_size {
+            self.write_back_soon(chunk, Goal::Written);
+        }
+        Ok(())
+    }
+
+    pub(super) fn placing_for(&self, node: &Node) -> Placing {
+        let state = node.state.lock();
+        Placing { copies: state.inode.copies, bytes: self.geometry.footprint(self.geometry.blocks()), previous: state.last_placed.clone() }
+    }
+
+    pub(super) fn note_touched(&self, node: &Arc<Node>, state: &mut NodeState, chunk: &Arc<Chunk>, added: u32) {
+        state.chunk_blocks = Some(state.chunk_blocks.unwrap_or(0) + u64::from(added));
+        if state.touched.insert(chunk.key.index, chunk.clone()).is_none() {
+            state.last_placed = chunk.state.lock().complete().map(|copy| copy.disk.id).collect();
+            state.last_placed.sort();
+            self.publish_later(node);
+        }
+    }
+
+    /// What a write counts for in the budget: its memory, or its share of the disks' time if that is more.
+    fn weight_of(&self, chunk: &Chunk, first: u32, bytes: usize) -> usize {
+        let state = chunk.state.lock();
+        let seeks = first == 0 || state.held.within(first - 1..first + 1).next().is_none();
+        let seconds: f64 = state.complete().map(|copy| copy.disk.cost(bytes, seeks)).sum();
+        let disks = self.members.roster().members.len().min(8) as f64;
+        bytes.max((self.members.shared.settings().write_cache as f64 * seconds / (disks * BACKLOG_SECONDS)) as usize)
+    }
+
+    async fn wait_for_memory(self: &Arc<Self>) {
+        let budget = self.members.shared.settings().write_cache as usize;
+        // What waits for a hung disk cannot be freed, and must not stop the writers of the others.
+        let is_hung = || self.members.disks().iter().any(|disk| disk.condition() == Condition::Hung);
+        let has_room = || self.memory.used() < budget || (self.memory.used() < 2 * budget && is_hung());
+        loop {
+            if self.memory.waiting() > budget / 2 || !has_room() {
+                self.relieve(budget / 4);
+            }
+            let patience = std::time::Duration::from_millis(100);
+            if has_room() || Box::pin(crate::io::within(patience, until(&self.memory.freed, has_room))).await.is_some() {
+                return;
+            }
+        }
+    }
+
+    /// Starts the writing of the fullest chunks, and of the small files, until no more than `leave` bytes wait.
+    fn relieve(self: &Arc<Self>, leave: usize) {
+        let waiting = self.memory.waiting();
+        if waiting <= leave {
+            return;
+        }
+        if self.memory.small.load(SeqCst) > leave / 2 {
+            self.pack_soon();
+        }
+        let mut dirty: Vec<_> = self.pending.lock().dirty_chunks.values().cloned().collect();
+        dirty.sort_by_cached_key(|chunk| std::cmp::Reverse(chunk.state.lock().held.unclaimed()));
+        for chunk in dirty.drain(..dirty.len().div_ceil(2)) {
+            self.pending.lock().dirty_chunks.remove(&chunk.key);
+            self.write_back_soon(chunk, Goal::Written);
+        }
+    }
+
+    /// The whole contents of a small file. The caller holds `writing`.
+    pub(super) async fn small_contents(self: &Arc<Self>, node: &Node) -> Outcome<Vec<u8>> {
+        let len = node.state.lock().small_len();
+        if len == 0 { Ok(Vec::new()) } else { Ok(Box::pin(self.read(node, 0, len)).await?.to_vec()) }
+    }
+
+    /// Writes to a small file without changing its times. The caller holds `writing`.
+    pub(super) async fn edit_small(self: &Arc<Self>, node: &Arc<Node>, at: usize, data: &[u8]) -> Outcome {
+        let mut loaded = None;
+        loop {
+            {
+                let state = &mut *node.state.lock();
+                let len = state.small_len().max(at + data.len());
+                let room = len.next_multiple_of(BLOCK);
+                if state.small.as_ref().is_none_or(|small| small.bytes.len().next_multiple_of(BLOCK) < room) {
+                    self.require_room(state.inode.copies, room as u64)?;
+                }
+                let in_memory = state.small.take().map(|small| small.bytes);
+                if let Some(mut bytes) = in_memory.or(loaded.take()).or_else(|| (state.small_len() == 0).then(Arc::default)) {
+                    let contents: &mut Vec<u8> = Arc::make_mut(&mut bytes);
+                    contents.resize(len, 0);
+                    contents[at..at + data.len()].copy_from_slice(data);
+                    state.small = Some(Small { bytes, charge: self.memory.charge(room, true) });
+                    state.size = state.size.max(len as u64);
+                    state.version += 1;
+                    self.pack_later(node);
+                    return Ok(());
+                }
+            }
+            loaded = Some(Arc::new(self.small_contents(node).await?));
+        }
+    }
+
+    async fn write_small(self: &Arc<Self>, node: &Arc<Node>, at: usize, data: &[u8]) -> Outcome {
+        self.edit_small(node, at, data).await?;
+        node.state.lock().touch();
+        self.publish_later(node);
+        Ok(())
+    }
+
+    /// Gives a small file chunks of its own. Its record keeps the old body until they are published.
+    pub(super) async fn move_to_chunks(self: &Arc<Self>, node: &Arc<Node>) -> Outcome {
+        if node.state.lock().chunk_blocks.is_some() {
+            return Ok(());
+        }
+        let contents = self.small_contents(node).await?;
+        let mut first = None;
+        if !contents.is_empty() {
+            let chunk = self.chunk(ChunkKey { ino: node.ino, index: 0 }).await?;
+            self.prepare(&chunk, Lane::Foreground).await?;
+            let mut buffer = Incoming::new(0, &contents).buffer;
+            buffer[contents.len()..].fill(0);
+            let weight = buffer.capacity();
+            let added = self.accept(&chunk, 0, self.memory.hold(buffer, weight), contents.len(), &self.placing_for(node), 0)?;
+            first = Some((chunk, added));
+        }
+        let state = &mut *node.state.lock();
+        state.version += 1;
+        (state.small, state.chunk_blocks, state.stored_version) = (None, Some(0), state.version);
+        match first {
+            Some((chunk, added)) => self.note_touched(node, state, &chunk, added),
+            None => self.publish_later(node),
+        }
+        Ok(())
+    }
+
+    /// What lies past the end in the last block is left as it was by truncation and by crashes, so the file may grow
+    /// over it only after this. The caller holds `writing`.
+    pub(super) async fn zero_tail(self: &Arc<Self>, node: &Arc<Node>) -> Outcome {
+        let size = node.state.lock().size;
+        self.zero_within_block(node, size..size.next_multiple_of(BLOCK as u64)).await
+    }
+
+    /// Leaves a hole a hole, and the size as it is.
+    pub(super) async fn zero_within_block(self: &Arc<Self>, node: &Arc<Node>, range: std::ops::Range<u64>) -> Outcome {
+        let Some((index, bytes)) = self.geometry.spans(range.clone()).next() else { return Ok(()) };
+        let old = self.read_bytes(&self.chunk(ChunkKey { ino: node.ino, index }).await?, bytes.clone()).await?;
+        if old.iter().all(|piece| piece.iter().all(|byte| *byte == 0)) {
+            return Ok(());
+        }
+        self.write_chunk(node, Incoming::new(range.start, &[0; BLOCK][..bytes.len()])).await.map_err(|(fault, _)| fault)
+    }
+}

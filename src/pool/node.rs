@@ -1,0 +1,152 @@
+//! An inode in memory: its record, and how far its contents have run ahead of that.
+
+use super::Pool;
+use super::chunk::Chunk;
+use super::memory::Charge;
+use super::read_ahead::Streams;
+use crate::disk::{Fault, Outcome};
+use crate::ids::Ino;
+use crate::io::BLOCK;
+use crate::meta::{Body, Inode, Row, Stamp, Time, Transaction};
+use crate::plan::DiskSet;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// What a cached node takes, its place in the cache included.
+const NODE_WEIGHT: u64 = 640;
+
+pub struct Node {
+    pub ino: Ino,
+    pub(super) state: Mutex<NodeState>,
+    /// Held from the moment that contents are chosen for the record until they are in it.
+    pub(super) publishing: async_lock::Mutex<()>,
+    /// Held for the whole of one change to the contents.
+    pub(super) writing: async_lock::Mutex<()>,
+}
+
+/// The whole contents of a small file, until they are stored.
+pub(super) struct Small {
+    pub bytes: Arc<Vec<u8>>,
+    pub charge: Charge,
+}
+
+#[derive(Default)]
+pub(super) struct NodeState {
+    /// Its `size` and `body` describe only what is durable on the disks, so it can be logged at any time.
+    pub inode: Inode,
+    pub stamp: Stamp,
+    /// Its times have changed since it was logged.
+    pub unlogged: bool,
+    pub size: u64,
+    /// The occupied blocks, if the contents are in chunks.
+    pub chunk_blocks: Option<u64>,
+    /// Chunks changed since they were last published.
+    pub touched: BTreeMap<u64, Arc<Chunk>>,
+    pub small: Option<Small>,
+    /// Counts changes to a small file. Contents older than `stored_version` must not be stored.
+    pub version: u64,
+    pub stored_version: u64,
+    pub last_placed: DiskSet,
+    pub streams: Streams,
+    /// Written data was lost. Every later write and sync says so, until the file is emptied.
+    pub failure: Option<Fault>,
+    pub deleted: bool,
+}
+
+/// An inode as `stat` shows it.
+#[derive(Clone, Debug)]
+pub struct Attributes {
+    pub ino: Ino,
+    pub inode: Inode,
+    /// Bytes that the contents occupy, one copy counted.
+    pub occupied: u64,
+}
+
+impl NodeState {
+    pub fn log(&mut self, transaction: &mut Transaction<'_>, ino: Ino) {
+        if !self.deleted {
+            transaction.put(Row::Inode.of(ino), &self.inode);
+            (self.stamp, self.unlogged) = (transaction.stamp(), false);
+        }
+    }
+
+    pub fn touch(&mut self) {
+        self.inode.modified = Time::now();
+        (self.inode.changed, self.unlogged) = (self.inode.modified, true);
+    }
+
+    /// How much of a small file is data. The rest is a hole.
+    pub fn small_len(&self) -> usize {
+        match (&self.small, self.inode.body) {
+            (Some(small), _) => small.bytes.len(),
+            (None, Body::Inline { len } | Body::Packed { len, .. }) => len as usize,
+            (None, _) => 0,
+        }
+    }
+}
+
+impl Node {
+    fn new(ino: Ino, inode: Inode, stamp: Stamp) -> Node {
+        let chunk_blocks = if let Body::Chunks { blocks } = inode.body { Some(blocks) } else { None };
+        let state = NodeState { size: inode.size, chunk_blocks, inode, stamp, ..NodeState::default() };
+        Node { ino, state: Mutex::new(state), publishing: Default::default(), writing: Default::default() }
+    }
+
+    pub fn attributes(&self) -> Attributes {
+        let state = self.state.lock();
+        let blocks = state.chunk_blocks.unwrap_or_else(|| state.small_len().div_ceil(BLOCK) as u64);
+        let size = if state.inode.kind == crate::meta::Kind::File { state.size } else { state.inode.size };
+        Attributes { ino: self.ino, inode: Inode { size, ..state.inode.clone() }, occupied: blocks * BLOCK as u64 }
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Inode) -> T) -> T {
+        read(&self.state.lock().inode)
+    }
+
+    /// Changes and logs the record. A file's size and body are the pool's to change.
+    pub fn update<T>(&self, transaction: &mut Transaction<'_>, change: impl FnOnce(&mut Inode) -> T) -> T {
+        let state = &mut *self.state.lock();
+        let outcome = change(&mut state.inode);
+        state.log(transaction, self.ino);
+        outcome
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.state.lock().deleted
+    }
+}
+
+impl Pool {
+    fn node_capacity(&self) -> usize {
+        (self.members.shared.settings().metadata_cache / 3 / NODE_WEIGHT) as usize
+    }
+
+    /// Fails with `Vanished` if there is no such inode.
+    pub async fn node(&self, ino: Ino) -> Outcome<Arc<Node>> {
+        if let Some(node) = self.nodes.peek(ino) {
+            return Ok(node);
+        }
+        let load = async {
+            let inode = self.meta.get(Row::Inode.of(ino)).await?.ok_or(Fault::Vanished)?;
+            // Whatever last changed it may not be durable yet.
+            Ok(Node::new(ino, inode, self.meta.begin().stamp()))
+        };
+        Box::pin(self.nodes.load(ino, self.node_capacity(), load)).await
+    }
+
+    /// Makes an inode. `target` is what a symbolic link points to.
+    pub fn create_node(&self, transaction: &mut Transaction<'_>, mut inode: Inode, target: &[u8]) -> Arc<Node> {
+        let ino = transaction.count(|counters| {
+            counters.inodes += 1;
+            counters.last_ino.0 += 1;
+            counters.last_ino
+        });
+        if !target.is_empty() {
+            transaction.put_bytes(Row::Data.of(ino), target);
+            (inode.size, inode.body) = (target.len() as u64, Body::Inline { len: target.len() as u32 });
+        }
+        transaction.put(Row::Inode.of(ino), &inode);
+        self.nodes.insert(ino, self.node_capacity(), Node::new(ino, inode, transaction.stamp()))
+    }
+}

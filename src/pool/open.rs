@@ -1,0 +1,158 @@
+//! Opening a pool, which is refused where it would not be safe, and closing it.
+
+use super::registry::Registry;
+use super::Pool;
+use crate::disk::{self, Condition, DiscoveryError, Fault, Members, Outcome, Shared};
+use crate::ids::DiskId;
+use crate::io::{self, Host, Workers};
+use crate::meta::{Meta, Row};
+use futures_util::future::join_all;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Deleting may go on this long at shutdown. What is left is done after the next mount.
+const LAST_RECLAIM: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Access {
+    pub read_only: bool,
+    /// Serves what is there, even if that may be old or incomplete.
+    pub degraded: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Discovery(#[from] DiscoveryError),
+    #[error(
+        "missing: {0}. This host cannot confirm that the disks at hand are the latest; mount what is missing, or use \
+         `-o degraded` to go on with what is there"
+    )]
+    Unconfirmed(String),
+    #[error(
+        "missing: {missing}. {chunks} chunks have no other copy; mount what is missing, or use `-o degraded` to serve \
+         what survives"
+    )]
+    OnlyCopy { missing: String, chunks: u64 },
+    #[error(
+        "none of the metadata replicas ({disks}) can be read: {cause}; mount one of those disks, or save the files' \
+         contents with `keelfs extract`"
+    )]
+    NoMetadata { disks: String, cause: Fault },
+    #[error("the pool's disks cannot be written: {0}; make room or mend them, or mount with `-o ro`")]
+    Unwritable(Fault),
+}
+
+fn name_all(members: &Members, disks: impl Iterator<Item = DiskId>) -> String {
+    disks.map(|disk| members.disk(disk).path().to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Pool {
+    /// Finds the pool and recovers its metadata. Nothing is written unless it opens.
+    pub async fn open(workers: Arc<Workers>, host: Arc<dyn Host>, source: &[PathBuf], access: Access) -> Result<Arc<Pool>, OpenError> {
+        let shared = Shared::new(workers, access.read_only);
+        let gathering = disk::gather(&shared, &host, source, access.degraded).await?;
+        let (missing, confirmed): (Vec<_>, _) = (gathering.missing().map(|member| member.id).collect(), gathering.confirmed);
+        let members = Members::assemble(shared, host, gathering).await;
+        let names = name_all(&members, missing.iter().copied());
+        if !missing.is_empty() && !confirmed && !access.degraded {
+            return Err(OpenError::Unconfirmed(names));
+        }
+        let no_metadata = |cause| OpenError::NoMetadata { disks: name_all(&members, members.roster().replicas.iter().copied()), cause };
+        let meta = Meta::open(members.clone()).await.map_err(no_metadata)?;
+        let is_out_of_reach = |disks: &[DiskId]| !disks.is_empty() && disks.iter().all(|disk| missing.contains(disk));
+        let chunks = meta.census().iter().filter(|(class, _)| is_out_of_reach(&class.disks)).map(|(_, tally)| tally.chunks).sum();
+        if chunks > 0 && !access.degraded {
+            return Err(OpenError::OnlyCopy { missing: names, chunks });
+        }
+        if !missing.is_empty() {
+            log::warn!("the pool is degraded; missing: {names}");
+        }
+        if !access.read_only {
+            members.begin_session().await.map_err(OpenError::Unwritable)?;
+            meta.start_logging().await.map_err(OpenError::Unwritable)?;
+        }
+        Pool::on(members.clone(), meta).await.map_err(no_metadata)
+    }
+
+    pub async fn on(members: Arc<Members>, meta: Arc<Meta>) -> Outcome<Arc<Pool>> {
+        for (class, tally) in meta.census() {
+            class.disks.iter().for_each(|disk| members.disk(*disk).ledger.lock().hold(tally.bytes));
+        }
+        let pool = Pool {
+            workers: members.shared.workers.clone(),
+            geometry: members.roster().chunk_size,
+            members,
+            meta,
+            unverified: 0.into(),
+            healed: 0.into(),
+            stopping: Default::default(),
+            nodes: Registry::new(),
+            chunks: Registry::new(),
+            placement: Default::default(),
+            memory: Default::default(),
+            ahead: Default::default(),
+            pending: Default::default(),
+            chores: Default::default(),
+        };
+        let unsettled = pool.meta.scan(Row::Mark.key()).all(|key, _| key.last_chunk()).await?;
+        let damaged = pool.meta.scan(Row::Damaged.key()).all(|key, _| key.last_ino()).await?;
+        {
+            let pending = &mut *pool.pending.lock();
+            (pending.unsettled, pending.damaged) = (unsettled.into_iter().collect(), damaged.into_iter().collect());
+        }
+        if !pool.is_read_only() {
+            pool.resume_reclaiming().await?;
+        }
+        Ok(Arc::new(pool))
+    }
+
+    /// Makes everything durable and lets go of the disks. Nothing else may be using the pool.
+    pub async fn close(self: &Arc<Self>) -> Outcome {
+        self.stopping.set();
+        let mut outcome = Ok(());
+        if !self.is_read_only() {
+            outcome = self.despite_hangs(self.sync_all()).await;
+            // The rest only spares the next mount some work.
+            if let Err(fault) = self.despite_hangs(self.tidy()).await {
+                log::warn!("the next mount will finish tidying up: {fault}");
+            }
+            outcome = outcome.and(self.despite_hangs(self.meta.flush_all()).await);
+        }
+        self.meta.close();
+        join_all(self.members.disks().iter().map(|disk| disk.detach()).collect::<Vec<_>>()).await;
+        outcome
+    }
+
+    /// Work for a hung disk with the only copy would wait for ever.
+    async fn despite_hangs(&self, work: impl Future<Output = Outcome>) -> Outcome {
+        let stuck = async {
+            let mut looks = 0;
+            while looks < 2 {
+                io::sleep(self.members.shared.settings().timeout).await;
+                let is_hung = self.members.disks().iter().any(|disk| disk.condition() == Condition::Hung);
+                looks = if is_hung { looks + 1 } else { 0 };
+            }
+        };
+        io::either(work, stuck).await.unwrap_or(Err(Fault::Hung))
+    }
+
+    async fn tidy(self: &Arc<Self>) -> Outcome {
+        let sealed = self.seal_idle(Duration::ZERO).await;
+        self.reclaim(Some(Instant::now() + LAST_RECLAIM)).await?;
+        let disks = self.members.disks();
+        let writable = disks.iter().filter(|disk| disk.condition().is_writable());
+        let removals = join_all(writable.map(|disk| disk.unless_hung(disk.sync_removals())).collect::<Vec<_>>()).await;
+        self.meta.checkpoint().await?;
+        let (unswept, is_tidy): (Vec<_>, _) = {
+            let pending = self.pending.lock();
+            (pending.garbage.keys().copied().collect(), pending.files.is_empty() && removals.iter().all(Result::is_ok))
+        };
+        let record = self.members.change(|roster| {
+            roster.clean = is_tidy;
+            unswept.into_iter().for_each(|disk| roster.edit(disk, |member| member.unswept = true));
+        });
+        record.await.and(sealed)
+    }
+}

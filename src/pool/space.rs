@@ -1,0 +1,166 @@
+//! The disks as the planner sees them, where new chunks go, and how much fits.
+
+use super::chunk::{Copies, Copy};
+use super::moves::Order;
+use super::{Node, Pool};
+use crate::disk::{Condition, Fault, Lane, Member, Outcome, Roster};
+use crate::ids::{ChunkKey, DiskId, GroupId};
+use crate::io;
+use crate::plan::{self, DiskSet, DiskView, Placer, Placing, Snapshot, Standing};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+/// Some filesystems show freed space only a moment after the unlink, and the kernel tells of a last close late.
+const FREEING_TAKES: Duration = Duration::from_secs(3);
+const LOOKS_FOR_FREED_SPACE: u32 = 4;
+
+#[derive(Default)]
+pub struct Placement {
+    placer: Placer,
+    /// The disks that a fast rebalance is using.
+    busy: BTreeSet<DiskId>,
+}
+
+/// In bytes of files, each counted once.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub size: u64,
+    pub free: u64,
+    /// What one big file could take: the part of `free` that holds whole chunks.
+    pub available: u64,
+}
+
+impl Pool {
+    pub fn standing(&self, member: &Member) -> Standing {
+        let disk = self.members.disk(member.id);
+        match disk.condition() {
+            Condition::Absent | Condition::Hung => {
+                let overdue = !member.offline && disk.out_for() >= self.members.shared.settings().grace;
+                if overdue || member.leaving || disk.is_damaged() { Standing::Lost } else { Standing::Away }
+            }
+            Condition::Damaged => Standing::Failing,
+            _ if member.leaving => Standing::Leaving,
+            _ if member.unswept => Standing::Recovering,
+            _ => Standing::Active,
+        }
+    }
+
+    /// In the roster's order. The counts of chunks are left at 0.
+    pub fn views(&self, roster: &Roster) -> Vec<DiskView> {
+        let mut named = BTreeMap::new();
+        let view = |(number, member): (usize, &Member)| {
+            let (usage, own) = (self.members.usage(member), GroupId(number as u16));
+            DiskView {
+                id: member.id,
+                group: member.group.clone().map_or(own, |name| *named.entry(name).or_insert(own)),
+                subcluster: member.subcluster,
+                standing: self.standing(member),
+                mark: member.mark,
+                capacity: usage.capacity,
+                used: usage.used,
+                room: usage.room(),
+                chunks: 0,
+                replaces: member.replaces,
+                busy: false,
+            }
+        };
+        roster.members.iter().enumerate().map(view).collect()
+    }
+
+    pub fn snapshot(&self, roster: &Roster) -> Snapshot {
+        let (mut disks, mut classes) = (self.views(roster), self.meta.census());
+        classes.retain(|(class, _)| !class.disks.is_empty());
+        let mut chunks: BTreeMap<DiskId, u64> = BTreeMap::new();
+        for (class, tally) in &classes {
+            class.disks.iter().for_each(|disk| *chunks.entry(*disk).or_default() += tally.chunks);
+        }
+        disks.iter_mut().for_each(|disk| disk.chunks = chunks.get(&disk.id).copied().unwrap_or(0));
+        let subcluster_size = crate::settings::Settings::with(&roster.settings).subcluster_size;
+        Snapshot { disks, classes, subcluster_size, vacancies: roster.vacancies.clone(), dissolving: roster.dissolving.clone() }
+    }
+
+    pub fn set_busy(&self, disks: BTreeSet<DiskId>) {
+        self.placement.lock().busy = disks;
+    }
+
+    fn choose_disks(&self, placing: &Placing, refusers: &[DiskId]) -> Outcome<DiskSet> {
+        let mut views = self.views(&self.members.roster());
+        let Placement { placer, busy } = &mut *self.placement.lock();
+        for view in &mut views {
+            view.busy = busy.contains(&view.id) || self.members.disk(view.id).condition() == Condition::Slow;
+            view.room = if refusers.contains(&view.id) { 0 } else { view.room };
+        }
+        // A disk that is damaged or on its way out is better than none at all.
+        if !views.iter().any(|view| matches!(view.standing, Standing::Active | Standing::Recovering)) {
+            let willing = views.iter_mut().filter(|view| matches!(view.standing, Standing::Leaving | Standing::Failing));
+            willing.map(|view| view.standing = Standing::Active).last().ok_or(Fault::Absent)?;
+        }
+        placer.place(&views, self.members.shared.settings().subcluster_size, placing).ok_or(Fault::NoSpace)
+    }
+
+    pub(super) fn place(&self, placing: &Placing, refusers: &[DiskId]) -> Outcome<Copies> {
+        let disks = self.choose_disks(placing, refusers)?;
+        Ok(disks.into_iter().map(|disk| Copy::new(self.members.disk(disk), self.members.serial())).collect())
+    }
+
+    /// Small files that have been accepted and that no disk has promised room for yet.
+    pub(super) fn unplaced_bytes(&self) -> u64 {
+        self.memory.small.load(SeqCst) as u64
+    }
+
+    pub fn capacity(&self, copies: u8) -> Capacity {
+        let (roster, subcluster_size) = (self.members.roster(), self.members.shared.settings().subcluster_size);
+        let views = self.views(&roster);
+        let usable = |of: &dyn Fn(&DiskView) -> u64| plan::usable(&views, subcluster_size, copies, of);
+        let reserve = |view: &DiskView| self.members.disk(view.id).ledger.lock().usage().reserve;
+        let whole_chunks = usable(&|view| view.room / self.geometry.footprint(self.geometry.blocks()));
+        let free = usable(&|view| view.room).saturating_sub(self.unplaced_bytes());
+        Capacity { size: usable(&|view| view.capacity.saturating_sub(reserve(view))), free, available: free.min(whole_chunks * self.geometry.chunk_size()) }
+    }
+
+    pub(super) fn require_room(&self, copies: u8, bytes: u64) -> Outcome {
+        let views = self.views(&self.members.roster());
+        let free = plan::usable(&views, self.members.shared.settings().subcluster_size, copies, |view| view.room);
+        let has_no_say = !views.iter().any(|view| matches!(view.standing, Standing::Active | Standing::Recovering));
+        if bytes == 0 || has_no_say || free >= bytes + self.unplaced_bytes() { Ok(()) } else { Err(Fault::NoSpace) }
+    }
+
+    /// New names and attributes may use half of the reserve. The rest is for deleting.
+    pub fn require_metadata_room(&self) -> Outcome {
+        let is_short = |disk: &DiskId| {
+            let usage = self.members.disk(*disk).ledger.lock().usage();
+            usage.free < usage.reserve / 2
+        };
+        if self.members.roster().replicas.iter().all(is_short) { Err(Fault::NoSpace) } else { Ok(()) }
+    }
+
+    /// Called when a write to a chunk lacks room, with no lock held. Returns whether to try it again.
+    pub(super) async fn make_room(self: &Arc<Self>, node: &Arc<Node>, key: ChunkKey, attempt: u32) -> bool {
+        let recently_freed = self.pending.lock().last_freed.is_some_and(|when| when.elapsed() < FREEING_TAKES);
+        match attempt {
+            0 => {}
+            1 if self.relocate(node, key).await.is_ok() => return true,
+            1..=LOOKS_FOR_FREED_SPACE if recently_freed => io::sleep(Duration::from_millis(25) * attempt).await,
+            _ => return false,
+        }
+        let _ = self.sync_all().await;
+        self.reclaim(None).await.is_ok()
+    }
+
+    /// Tells that space is about to be freed, so that a write which lacks it waits a moment.
+    pub fn expect_freeing(&self) {
+        self.pending.lock().last_freed = Some(std::time::Instant::now());
+    }
+
+    /// Takes a chunk that cannot grow where it is to disks where it can.
+    async fn relocate(self: &Arc<Self>, node: &Arc<Node>, key: ChunkKey) -> Outcome {
+        let from = self.chunk(key).await?.state.lock().record.as_ref().ok_or(Fault::NoSpace)?.class();
+        let to = self.choose_disks(&self.placing_for(node), &[])?;
+        let order = Order { from, to, lane: Lane::Foreground, salvage: false, cancel: Arc::default() };
+        let staged = self.stage(key, &order).await?.ok_or(Fault::NoSpace)?;
+        self.switch(vec![staged], Lane::Foreground).await.into_iter().try_for_each(|(_, outcome)| outcome)?;
+        self.collect_garbage(None).await
+    }
+}

@@ -1,0 +1,121 @@
+//! The work that follows a write by itself: publishing, committing, sealing and freeing. With none, nothing runs.
+
+use super::chunk::Chunk;
+use super::read_ahead::PATIENCE;
+use super::reclaim::Garbage;
+use super::{Node, Pool};
+use crate::blocks::Run;
+use crate::disk::Outcome;
+use crate::ids::{ChunkKey, DiskId, Ino};
+use crate::io::{self, Bell};
+use futures_util::stream::{self, StreamExt};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+/// These two, and the time that the disks take, make the five seconds within which everything is durable.
+const PUBLISH_DELAY: Duration = Duration::from_secs(2);
+const COMMIT_DELAY: Duration = Duration::from_secs(1);
+const RECLAIM_DELAY: Duration = Duration::from_millis(500);
+/// A chunk keeps its mark this long after a write, so that a database does not pay for one in every transaction.
+const SEAL_AFTER: Duration = Duration::from_secs(30);
+/// Bounds the memory of marked chunks, and the reading that a crash leaves.
+const MOST_MARKS: usize = 8192;
+const SEALS_AT_ONCE: usize = 16;
+
+/// Everything that waits for a chore. Holding an object here also keeps it in memory.
+#[derive(Default)]
+pub struct Pending {
+    /// With a number that changes whenever the file needs publishing anew.
+    pub files: BTreeMap<Ino, (Arc<Node>, u64)>,
+    tickets: u64,
+    pub small: BTreeMap<Ino, Arc<Node>>,
+    pub dirty_chunks: BTreeMap<ChunkKey, Arc<Chunk>>,
+    pub marked: BTreeMap<ChunkKey, Arc<Chunk>>,
+    pub unsettled: BTreeSet<ChunkKey>,
+    pub trims: BTreeMap<ChunkKey, Arc<Chunk>>,
+    pub orphans: Vec<Ino>,
+    pub vacated: BTreeMap<u64, Vec<Run>>,
+    pub garbage: BTreeMap<DiskId, Vec<Garbage>>,
+    pub last_freed: Option<Instant>,
+    pub damaged: BTreeSet<Ino>,
+}
+
+#[derive(Default)]
+pub struct Chores {
+    publish: Bell,
+    seal: Bell,
+    pub pack: Bell,
+    pub reclaim: Bell,
+    pub read_ahead: Bell,
+    pub pack_started: AtomicBool,
+    pub packing: async_lock::Mutex<()>,
+    pub reclaiming: async_lock::Mutex<()>,
+    pub collecting: async_lock::Mutex<()>,
+}
+
+impl Pool {
+    pub(super) fn publish_later(&self, node: &Arc<Node>) {
+        let pending = &mut *self.pending.lock();
+        pending.tickets += 1;
+        pending.files.insert(node.ino, (node.clone(), pending.tickets));
+        self.chores.publish.ring();
+    }
+
+    pub(super) fn seal_later(&self, chunk: &Arc<Chunk>) {
+        self.pending.lock().marked.insert(chunk.key, chunk.clone());
+        self.chores.seal.ring();
+    }
+
+    pub fn start_upkeep(self: &Arc<Self>) {
+        self.repeat(|pool| &pool.chores.read_ahead, PATIENCE, |pool| async move {
+            if pool.ahead.lock().expire() {
+                pool.chores.read_ahead.ring();
+            }
+        });
+        if self.is_read_only() {
+            return;
+        }
+        self.repeat(|pool| &pool.meta.changed, COMMIT_DELAY, |pool| async move {
+            let _ = pool.meta.flush_all().await;
+            pool.members.measure().await;
+            pool.members.shared.news.ring();
+        });
+        self.repeat(|pool| &pool.chores.publish, PUBLISH_DELAY, |pool| async move {
+            let files: Vec<_> = pool.pending.lock().files.values().map(|(node, _)| node.clone()).collect();
+            // A task each, so that a file on a hung disk holds up no other.
+            for node in files {
+                let pool_there = pool.clone();
+                pool.workers.spawn(async move { drop(pool_there.publish_unhurried(&node).await) });
+            }
+        });
+        self.repeat(|pool| &pool.chores.pack, PUBLISH_DELAY, |pool| async move { drop(pool.pack_all().await) });
+        self.repeat(|pool| &pool.chores.reclaim, RECLAIM_DELAY, |pool| async move { drop(pool.reclaim(None).await) });
+        self.repeat(|pool| &pool.chores.seal, SEAL_AFTER / 6, |pool| async move {
+            let crowded = pool.pending.lock().marked.len() > MOST_MARKS;
+            let _ = pool.seal_idle(if crowded { SEAL_AFTER / 30 } else { SEAL_AFTER }).await;
+            if !pool.pending.lock().marked.is_empty() {
+                pool.chores.seal.ring();
+            }
+        });
+    }
+
+    /// Does a chore `delay` after each ring of its bell. A failure is recorded where it happens.
+    fn repeat<F: Future<Output = ()> + Send>(self: &Arc<Self>, bell: fn(&Pool) -> &Bell, delay: Duration, chore: impl Fn(Arc<Pool>) -> F + Send + 'static) {
+        let pool = self.clone();
+        self.workers.spawn(async move {
+            while pool.stopping.unless_set(async { (bell(&pool).heard().await, io::sleep(delay).await) }).await.is_some() {
+                chore(pool.clone()).await;
+            }
+        });
+    }
+
+    /// Seals the marked chunks that have not been written for `idle`.
+    pub async fn seal_idle(&self, idle: Duration) -> Outcome {
+        let mut marked: Vec<_> = self.pending.lock().marked.values().cloned().collect();
+        marked.retain(|chunk| chunk.state.lock().last_write.is_none_or(|written| written.elapsed() >= idle));
+        let seals = stream::iter(marked).map(|chunk| async move { self.seal(&chunk).await });
+        seals.buffer_unordered(SEALS_AT_ONCE).fold(Ok(()), |all, one| async move { all.and(one) }).await
+    }
+}

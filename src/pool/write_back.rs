@@ -1,0 +1,254 @@
+//! Taking a chunk's changes to all its copies.
+//!
+//! A block that the record lists changes on a disk only under a durable mark, and a mark is cleared only once every
+//! listed copy is synced with its head. A copy that misses anything is delisted before the sync that it missed returns.
+
+use super::Pool;
+use super::chunk::{Chunk, ChunkState, Copies, Copy};
+use crate::blocks::BlockSet;
+use crate::disk::{Condition, Fault, Head, Header, Lane, Outcome, on_all};
+use crate::ids::{ChunkKey, Serial};
+use crate::io::{BLOCK, Pieces};
+use crate::meta::{Row, Stamp};
+use futures_util::future::{join, join_all};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+/// A write this long is worth allocating in one piece, and worth the seek that its head costs.
+const LONG_WRITE: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Goal {
+    Written,
+    /// Synced, with a checksum on the disks for every block that no mark covers.
+    Durable,
+    /// Synced, with a checksum on the disks for every block.
+    Sealed,
+}
+
+/// What one write-back does to each copy.
+struct Batch {
+    copies: Copies,
+    holes: Vec<Range<u64>>,
+    extents: Vec<Range<u64>>,
+    writes: Vec<(u64, Pieces)>,
+    /// Of data, the head aside.
+    bytes: usize,
+    /// It holds data or a reservation, which are lost if no copy takes it.
+    matters: bool,
+    sync: bool,
+    generation: Serial,
+}
+
+impl Batch {
+    /// Whether a copy that misses it is no longer a copy.
+    fn binds(&self, copy: &Copy) -> bool {
+        self.matters || !self.writes.is_empty() || (self.sync && copy.unsynced.is_some())
+    }
+}
+
+impl Pool {
+    pub(super) fn write_back_soon(self: &Arc<Self>, chunk: Arc<Chunk>, goal: Goal) {
+        let pool = self.clone();
+        // A failure stays with the chunk, for its file's next sync to report.
+        self.workers.spawn(async move {
+            let _ = pool.write_back(&chunk, goal).await;
+        });
+    }
+
+    pub(super) async fn write_back(&self, chunk: &Arc<Chunk>, goal: Goal) -> Outcome {
+        let _flushing = chunk.flushing.lock().await;
+        self.write_back_locked(chunk, goal).await
+    }
+
+    pub(super) async fn write_back_locked(&self, chunk: &Arc<Chunk>, goal: Goal) -> Outcome {
+        let mut refusers = Vec::new();
+        loop {
+            let batch = match self.claim(chunk, goal)? {
+                Ok(batch) => batch,
+                Err(fence) => {
+                    self.meta.flush(fence).await.inspect_err(|fault| self.fail(chunk, &mut chunk.state.lock(), *fault))?;
+                    continue;
+                }
+            };
+            self.memory.leaving.fetch_add(batch.bytes, SeqCst);
+            let outcomes = self.write_copies(chunk.key, &batch).await;
+            self.memory.leaving.fetch_sub(batch.bytes, SeqCst);
+            let Err(fault) = self.conclude(chunk, &batch, &outcomes) else { return Ok(()) };
+
+            let state = &mut *chunk.state.lock();
+            refusers.extend(batch.copies.iter().map(|copy| copy.disk.id));
+            if self.place_again(chunk.key, state, &refusers) {
+                continue;
+            }
+            if batch.matters || batch.copies.iter().any(|copy| copy.unsynced.is_some()) {
+                self.fail(chunk, state, fault);
+            }
+            state.head_due |= !batch.writes.is_empty();
+            return Err(fault);
+        }
+    }
+
+    /// Takes what is to be written, or names what must be durable first.
+    fn claim(&self, chunk: &Arc<Chunk>, goal: Goal) -> Outcome<Result<Batch, Stamp>> {
+        let mut transaction = self.meta.begin();
+        let state = &mut *chunk.state.lock();
+        state.failure.map_or(Ok(()), Err)?;
+        if std::mem::take(&mut state.needs_mark) && !std::mem::replace(&mut state.marked, true) {
+            transaction.put(Row::Mark.chunk(chunk.key), &());
+            state.fence = transaction.stamp();
+            self.seal_later(chunk);
+        }
+        drop(transaction);
+        if !self.meta.is_durable(state.fence) {
+            return Ok(Err(state.fence));
+        }
+
+        self.pending.lock().dirty_chunks.remove(&chunk.key);
+        let runs = state.held.claim();
+        let bytes: usize = runs.iter().map(|(_, data)| data.len()).sum();
+        let place = |blocks: BlockSet| -> Vec<_> {
+            blocks.runs().map(|run| self.geometry.position(run.start)..self.geometry.position(run.end)).collect()
+        };
+        let holes = place(std::mem::take(&mut state.to_punch).without(&state.occupied()));
+        let mut extents = place(std::mem::take(&mut state.to_allocate));
+        let matters = bytes > 0 || !extents.is_empty();
+        let mut writes: Vec<_> = runs.into_iter().map(|(first, data)| (self.geometry.position(first), data)).collect();
+
+        let is_new = state.copies.iter().any(|copy| !copy.exists);
+        let head_wanted = match goal {
+            Goal::Written => is_new && bytes >= LONG_WRITE,
+            Goal::Durable => state.head_due || (state.head_stale && bytes >= LONG_WRITE),
+            Goal::Sealed => state.head_due || state.head_stale,
+        };
+        if head_wanted && let Some(sums) = &state.sums {
+            state.written_generation = self.members.serial();
+            let mut head = Pieces::from(self.encode_head(chunk.key, state.written_generation, state.length, sums));
+            if writes.first().is_some_and(|(offset, _)| *offset == head.len() as u64) {
+                head.append(writes.remove(0).1);
+            }
+            writes.insert(0, (0, head));
+            (state.head_due, state.head_stale) = (false, false);
+        }
+        if state.head_due || is_new {
+            let long = writes.iter().filter(|(_, data)| data.len() >= LONG_WRITE);
+            extents.extend(long.map(|(offset, data)| *offset..offset + data.len() as u64));
+        }
+        let (sync, generation) = (goal > Goal::Written, state.written_generation);
+        Ok(Ok(Batch { copies: state.copies.clone(), holes, extents, writes, bytes, matters, sync, generation }))
+    }
+
+    pub(super) fn encode_head(&self, key: ChunkKey, generation: Serial, length: u32, sums: &[u32]) -> bytes::Bytes {
+        Head::encode(self.geometry, &Header { pool: self.members.roster().pool, key, generation, length }, sums)
+    }
+
+    /// For each copy in the batch, the tenure in which it is left unsynced, if it is.
+    async fn write_copies(&self, key: ChunkKey, batch: &Batch) -> Vec<Outcome<Option<u32>>> {
+        // A damaged disk is written to only for a chunk that has nowhere else.
+        let has_better = batch.copies.iter().any(|copy| !copy.joining && copy.disk.condition().is_writable());
+        let write = async |copy: &Copy| match copy.disk.condition() {
+            _ if !batch.binds(copy) && batch.holes.is_empty() => Ok(copy.unsynced),
+            Condition::Damaged | Condition::Hung if has_better || copy.joining => Err(Fault::Absent),
+            _ => self.write_copy(key, copy, batch).await,
+        };
+        let (complete, joining) = batch.copies.split_at(batch.copies.iter().filter(|copy| !copy.joining).count());
+        let complete = on_all(complete.iter().map(|copy| (&copy.disk, write(copy))).collect());
+        let joining = join_all(joining.iter().map(|copy| copy.disk.unless_hung(write(copy))).collect::<Vec<_>>());
+        let (complete, joining) = join(complete, joining).await;
+        [complete, joining].concat()
+    }
+
+    async fn write_copy(&self, key: ChunkKey, copy: &Copy, batch: &Batch) -> Outcome<Option<u32>> {
+        let (disk, name, lane) = (&copy.disk, copy.name(key), Lane::Foreground);
+        let _writer = disk.writers.acquire().await;
+        let tenure = disk.tenure();
+        if copy.unsynced.is_some_and(|written_in| written_in != tenure) {
+            return Err(Fault::Absent);
+        }
+        let stream = if batch.bytes >= LONG_WRITE { Some(disk.streams.acquire().await) } else { None };
+        let file = if copy.exists {
+            let file = disk.open_chunk(name, lane).await?;
+            disk.shape_chunk(&file, batch.holes.clone(), batch.extents.clone(), lane).await?;
+            file
+        } else {
+            disk.create_chunk(name, batch.extents.clone(), lane).await?
+        };
+        // The page cache reports a failed write only to a descriptor that is still open, and this one may soon not be.
+        let sync = batch.sync || !file.is_direct();
+        let last = match &batch.writes[..] {
+            [only] if sync && only.1.len() <= 16 * BLOCK => Some(only.clone()),
+            writes => disk.write_runs(&file, writes, lane).await.map(|()| None)?,
+        };
+        drop(stream);
+        if sync {
+            disk.sync_chunk(file, last, !copy.name_is_durable, lane).await?;
+        }
+        if disk.tenure() == tenure { Ok((!sync).then_some(tenure)) } else { Err(Fault::Absent) }
+    }
+
+    /// Records what each copy did. Fails, and changes nothing, if no complete copy took the batch.
+    fn conclude(&self, chunk: &Chunk, batch: &Batch, outcomes: &[Outcome<Option<u32>>]) -> Outcome {
+        let results = || batch.copies.iter().zip(outcomes);
+        let missed = |copy: &Copy| results().find_map(|(sent, outcome)| outcome.err().filter(|_| sent.serial == copy.serial && batch.binds(sent)));
+        let mut transaction = outcomes.iter().any(Result::is_err).then(|| self.meta.begin());
+        let state = &mut *chunk.state.lock();
+        if let Some(transaction) = &mut transaction {
+            if let Some(fault) = state.complete().map(missed).reduce(Option::and).flatten() {
+                return Err(fault);
+            }
+            self.drop_copies(transaction, chunk, state, |copy| missed(copy).is_some());
+            self.members.shared.news.ring();
+        }
+        for (sent, outcome) in results() {
+            let (Some(copy), Ok(unsynced)) = (state.copies.iter_mut().find(|copy| copy.serial == sent.serial), outcome) else { continue };
+            if batch.binds(sent) {
+                (copy.exists, copy.unsynced) = (true, *unsynced);
+                copy.name_is_durable |= unsynced.is_none();
+            }
+            copy.settle(sent.promised);
+        }
+        if batch.sync {
+            state.synced_generation = batch.generation;
+        }
+        state.held.release_claimed();
+        Ok(())
+    }
+
+    /// Gives a chunk that is still all in memory to other disks than those that refused it.
+    fn place_again(&self, key: ChunkKey, state: &mut ChunkState, refusers: &[crate::ids::DiskId]) -> bool {
+        let footprint = self.geometry.footprint(state.occupied().count());
+        let placing = crate::plan::Placing { copies: state.wanted, bytes: footprint, previous: Default::default() };
+        let untouched = state.record.is_none() && state.copies.iter().all(|copy| !copy.exists);
+        let Some(mut copies) = untouched.then(|| self.place(&placing, refusers).ok()).flatten() else { return false };
+        copies.iter_mut().for_each(|copy| copy.cover(footprint));
+        self.throw_away(key, std::mem::replace(&mut state.copies, copies));
+        (state.head_due, state.to_allocate) = (true, state.reserved.clone());
+        true
+    }
+
+    fn fail(&self, chunk: &Chunk, state: &mut ChunkState, fault: Fault) {
+        log::error!("written data of inode {} reached no disk: {fault}", chunk.key.ino);
+        (state.failure, state.held) = (Some(fault), Default::default());
+        let pending = &mut *self.pending.lock();
+        pending.dirty_chunks.remove(&chunk.key);
+        if pending.marked.remove(&chunk.key).is_some() {
+            pending.unsettled.insert(chunk.key);
+        }
+    }
+
+    /// Syncs the chunk with its head, and clears its mark unless it has been written again meanwhile.
+    pub(super) async fn seal(&self, chunk: &Arc<Chunk>) -> Outcome {
+        let _flushing = chunk.flushing.lock().await;
+        self.write_back_locked(chunk, Goal::Sealed).await?;
+        let mut transaction = self.meta.begin();
+        let state = &mut *chunk.state.lock();
+        if state.marked && !state.unsettled && !state.needs_mark {
+            state.marked = false;
+            state.amend(&mut transaction, chunk.key, |_| ());
+            transaction.delete(Row::Mark.chunk(chunk.key));
+            self.pending.lock().marked.remove(&chunk.key);
+        }
+        Ok(())
+    }
+}
