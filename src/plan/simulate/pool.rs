@@ -47,7 +47,7 @@ impl Pool {
                 Placing { copies: scenario.copies, bytes: batch * scenario.chunk_size(), previous: DiskSet::new() };
             let from_hand = wide.then(|| {
                 let hand: Vec<_> = (0..HAND).map(|_| disks[random.usize(..disks.len())].clone()).collect();
-                placer.place(&hand, 0, &want).filter(|chosen| chosen.len() == scenario.copies.into())
+                placer.place(&hand, 0, &want).filter(|chosen| chosen.len() == usize::from(scenario.copies))
             });
             let Some(chosen) = from_hand.flatten().or_else(|| placer.place(disks, *subcluster_size, &want)) else {
                 batch = Some(batch / 2).filter(|&half| half > 0).ok_or(SimulateError::DoesNotFit)?;
