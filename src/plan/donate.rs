@@ -5,10 +5,12 @@ use super::gauge::{FULL, Gauge};
 use super::rounds::{LEAST_CAPACITY, LEAST_CHUNKS};
 use super::{DiskSet, Round, Urgency};
 use crate::ids::DiskId;
+use std::collections::BTreeSet;
 
 mod swap;
 
-/// A step moves this fraction of a disk's share of what its subcluster has left to give or to take.
+/// A step moves up to this fraction of a disk's share of what its subcluster has left to give or to take. Equal steps
+/// would fill the taker's disks in lockstep, and leave each with the same few partners, so they vary.
 const STEP: f64 = 0.5;
 
 /// Acts on any gap that a chunk narrows, widest first. A subcluster with a disk out, marked or missing sits out, since
@@ -25,13 +27,13 @@ pub fn donate(draft: &mut Draft, round: Round) {
     hosts.retain(|site| takers.contains(site) || donors.contains(site));
     let level = Gauge::total(hosts.iter().map(|&site| draft.sites[site].gauge)).usage();
 
-    let mut gave = std::collections::BTreeSet::new();
+    let (mut gave, mut random) = (BTreeSet::new(), fastrand::Rng::with_seed(0));
     let usage = |draft: &Draft, site: usize| draft.sites[site].gauge.usage();
     while let Some(donor) = donors.iter().copied().max_by(|&a, &b| usage(draft, a).total_cmp(&usage(draft, b))) {
         let mut emptier: Vec<_> =
             takers.iter().copied().filter(|&site| usage(draft, site) < usage(draft, donor)).collect();
         emptier.sort_by(|&a, &b| usage(draft, a).total_cmp(&usage(draft, b)));
-        if emptier.into_iter().any(|taker| give(draft, donor, taker, level)) {
+        if emptier.into_iter().any(|taker| give(draft, donor, taker, level, STEP * random.f64())) {
             gave.insert(donor);
         } else {
             donors.retain(|&site| site != donor);
@@ -45,7 +47,7 @@ fn is_donable(draft: &Draft, lot: Lot) -> bool {
     draft.all_active(draft.disks(lot)) && !draft.spans_sites(draft.disks(lot))
 }
 
-fn give(draft: &mut Draft, donor: usize, taker: usize, level: f64) -> bool {
+fn give(draft: &mut Draft, donor: usize, taker: usize, level: f64, step: f64) -> bool {
     let fullest_first: Vec<_> = draft.sites[donor].ranking.iter().rev().copied().collect();
     let Some((lot, to)) = fullest_first.iter().find_map(|&disk| best_gift(draft, disk, taker)) else { return false };
     let (from, into) = (draft.sites[donor].gauge, draft.sites[taker].gauge);
@@ -53,7 +55,7 @@ fn give(draft: &mut Draft, donor: usize, taker: usize, level: f64) -> bool {
     // Past the level, which sites without room can make unreachable, only the gap between the two is a guide.
     let bounds = [excess, shortage].into_iter().filter(|&bytes| bytes > -draft.size(lot) * to.len() as f64);
     let bytes = bounds.fold(from.surplus_over(into), f64::min);
-    draft.send_about(lot, bytes * STEP / fullest_first.len().max(to.len()) as f64, to, Urgency::Rebalance);
+    draft.send_about(lot, bytes * step / fullest_first.len().max(to.len()) as f64, to, Urgency::Rebalance);
     true
 }
 

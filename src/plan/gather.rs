@@ -32,7 +32,7 @@ pub fn gather(draft: &mut Draft) {
         {
             let copies = to.len() as f64;
             let step = ledger.shortage(site).min(ledger.unsettled * STEP / ledger.hosts.len() as f64) / copies;
-            let step = step.max(draft.size(lot) * (draft.chunks(lot) >> 16) as f64);
+            let step = step.max(draft.least_step(lot));
             let bytes = draft.send_about(lot, step, to, Urgency::Rebalance) as f64 * draft.size(lot) * copies;
             ledger.settled[site].used += bytes;
             ledger.unsettled -= bytes;

@@ -36,18 +36,16 @@ pub fn obey(draft: &mut Draft) {
 
 fn give(draft: &mut Draft, from: DiskId, site: usize) -> bool {
     let pick = |draft: &Draft, lot| {
-        let hops = draft.sites[site].ranking.iter().filter(|&&to| draft[to].takes).map(|&to| Hop { lot, from, to });
-        hops.into_iter().find(|&hop| draft.allows(hop) && draft.most_chunks(hop) > 0)
+        let mut hops = draft.sites[site].ranking.iter().filter(|&&to| draft[to].takes).map(|&to| Hop { lot, from, to });
+        hops.find(|&hop| draft.allows(hop) && draft.most_chunks(hop) > 0)
     };
     let shelves = [Shelf::Moving, Shelf::Resting];
     let Some(hop) = shelves.into_iter().find_map(|shelf| draft.find_lot(from, shelf, usize::MAX, pick)) else {
         return false;
     };
     let step = STEP * draft[from].gauge.capacity.min(draft[hop.to].gauge.capacity);
-    draft.hop(
-        hop,
-        ((step / draft.size(hop.lot)) as u64).max(draft.chunks(hop.lot) >> 10).clamp(1, draft.most_chunks(hop)),
-    );
+    let chunks = step.max(draft.least_step(hop.lot)) / draft.size(hop.lot);
+    draft.hop(hop, (chunks as u64).clamp(1, draft.most_chunks(hop)));
     true
 }
 
@@ -55,14 +53,11 @@ fn give(draft: &mut Draft, from: DiskId, site: usize) -> bool {
 fn export(draft: &mut Draft, from: DiskId, site: usize) -> bool {
     let hosts: Vec<_> = draft.hosts().into_iter().filter(|&host| host != site).collect();
     let found = draft.find_lot(from, Shelf::Resting, WINDOW, |draft, lot| {
-        let movable = hosts.iter().filter(|_| draft.all_active(draft.disks(lot)));
-        Some((
-            lot,
-            movable.into_iter().find_map(|&host| draft.home_in(lot, draft.disks(lot), host, Urgency::Rebalance))?,
-        ))
+        let mut open = hosts.iter().filter(|_| draft.all_active(draft.disks(lot)));
+        Some((lot, open.find_map(|&host| draft.home_in(lot, draft.disks(lot), host, Urgency::Rebalance))?))
     });
     let Some((lot, to)) = found else { return false };
-    let step = (STEP * draft[from].gauge.capacity).max(draft.size(lot) * (draft.chunks(lot) >> 10) as f64);
+    let step = (STEP * draft[from].gauge.capacity).max(draft.least_step(lot));
     draft.send_about(lot, step, to, Urgency::Rebalance);
     true
 }

@@ -85,12 +85,10 @@ impl Mender {
     fn place(&self, draft: &mut Draft, ailing: &[(Urgency, Lot)], make_do: bool) {
         let mut left: f64 = ailing.iter().map(|&(_, lot)| draft.size(lot) * draft.chunks(lot) as f64).sum();
         for &(urgency, lot) in ailing {
-            // The floor keeps a lot of small chunks from going one by one, where others dwarf it.
-            let least = draft.size(lot) * (draft.chunks(lot) / (1 << 20)) as f64;
             while draft.chunks(lot) > 0
                 && let Some(to) = self.destination(draft, lot, urgency, make_do)
             {
-                let step = (left * STEP / self.disks as f64).max(least);
+                let step = (left * STEP / self.disks as f64).max(draft.least_step(lot));
                 left -= draft.send_about(lot, step, to, urgency) as f64 * draft.size(lot);
             }
         }
@@ -106,7 +104,7 @@ impl Mender {
             return Some(home);
         }
         for heir in origin.iter().filter_map(|&old| draft[old].heir) {
-            if draft.count_groups(&to) < draft.wanted(lot) && draft.accepts(heir, &to, draft.size(lot), urgency) {
+            if draft.lacking(lot, &to) > 0 && draft.accepts(heir, &to, draft.size(lot), urgency) {
                 to.push(heir);
             }
         }
@@ -118,8 +116,8 @@ impl Mender {
                 elsewhere.any(|site| draft.extend_in_site(&mut to, lot, site, urgency));
             }
         }
-        if draft.count_groups(&to) >= draft.wanted(lot) {
-            return to.iter().any(|&disk| draft[disk].standing.is_writable()).then_some(to);
+        if draft.lacking(lot, &to) == 0 {
+            return Some(to);
         }
         let new: DiskSet = difference(&to, origin).collect();
         // A copy goes only if its own group has a new one.
@@ -143,8 +141,8 @@ impl Mender {
             let Some(urgency) = diagnose(draft, lot) else { continue };
             let (disks, wanted, kept) = (draft.disks(lot), draft.wanted(lot), keepers(draft, lot));
             let groups = self.reachable_groups(draft, &kept);
-            let lacking = wanted.saturating_sub(draft.count_groups(&kept));
-            let cause = if lacking == 0 || !disks.iter().any(|&disk| draft[disk].standing.is_readable()) {
+            let lacking = draft.lacking(lot, &kept);
+            let cause = if !disks.iter().any(|&disk| draft[disk].standing.is_readable()) {
                 Cause::NoCopyAtHand
             } else if groups < wanted {
                 Cause::TooFewGroups { groups, wanted: wanted as u8 }

@@ -24,6 +24,12 @@ impl Draft<'_> {
         (0..disks.len()).filter(|&at| !self.shares_group(disks[at], &disks[..at])).count()
     }
 
+    /// The copies that `lot` would lack on `disks`. However many are away, one must be at hand.
+    pub fn lacking(&self, lot: Lot, disks: &[DiskId]) -> usize {
+        let none_at_hand = !disks.iter().any(|&disk| self[disk].standing.is_writable());
+        self.wanted(lot).saturating_sub(self.count_groups(disks)).max(none_at_hand.into())
+    }
+
     pub fn spans_sites(&self, disks: &[DiskId]) -> bool {
         disks.windows(2).any(|pair| self[pair[0]].site != self[pair[1]].site)
     }
@@ -44,9 +50,9 @@ impl Draft<'_> {
         willing && !self.shares_group(disk, others) && node.headroom(urgency) >= size
     }
 
-    /// Adds the emptiest disks of `site` that accept a copy, until `disks` spans the groups that `lot` wants.
+    /// Adds the emptiest disks of `site` that accept a copy, until `lot` would lack none on `disks`.
     pub fn extend_in_site(&self, disks: &mut DiskSet, lot: Lot, site: usize, urgency: Urgency) -> bool {
-        let (mut lacking, size) = (self.wanted(lot).saturating_sub(self.count_groups(disks)), self.size(lot));
+        let (mut lacking, size) = (self.lacking(lot, disks), self.size(lot));
         for last_resort in [false, true] {
             for &disk in &self.sites[site].ranking {
                 if lacking == 0 {
@@ -72,6 +78,11 @@ impl Draft<'_> {
         let mut hosts: Vec<_> = (0..self.sites.len()).filter(|&site| !self.sites[site].dissolving).collect();
         hosts.sort_by(|&a, &b| self.sites[a].gauge.usage().total_cmp(&self.sites[b].gauge.usage()));
         hosts
+    }
+
+    /// The fewest bytes to send in a step where all of `lot` is to go, so that a vast lot takes few steps.
+    pub fn least_step(&self, lot: Lot) -> f64 {
+        self.size(lot) * self.chunks(lot) as f64 / 4096.0
     }
 
     /// Sends as many chunks as come to `bytes` and have room on `to`, but at least one. Returns how many.

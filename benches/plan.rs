@@ -1,0 +1,41 @@
+//! What the daemon pays for each new chunk, and for each plan.
+
+use criterion::{Criterion, criterion_group, criterion_main};
+use keelfs::plan::simulate::{Pool, Scenario};
+use keelfs::plan::{Placer, Placing, Round, Snapshot, plan};
+
+/// Disks, and the subcluster size.
+const POOLS: [(usize, u16); 4] = [(4, 0), (60, 0), (60, 6), (996, 6)];
+
+/// A pool with two copies, just after six disks were added.
+fn grown(disks: usize, subcluster_size: u16) -> Snapshot {
+    let scenario = Scenario {
+        from: format!("{disks}x8T").parse().unwrap(),
+        to: format!("{}x8T", disks + 6).parse().unwrap(),
+        copies: 2,
+        groups: None,
+        subcluster_size,
+        chunks: 100_000,
+        fill: 50.0,
+        one_at_a_time: false,
+        placements: false,
+    };
+    let mut pool = Pool::filled(&scenario).unwrap();
+    pool.resize(&scenario, disks + 6).unwrap();
+    pool.snapshot
+}
+
+fn place_and_plan(criterion: &mut Criterion) {
+    for (disks, size) in POOLS {
+        let snapshot = grown(disks, size);
+        let name = format!("{disks} disks, subcluster size {size}");
+        let (mut placer, mut want) = (Placer::default(), Placing { copies: 2, bytes: 1 << 24, ..Placing::default() });
+        criterion.bench_function(&format!("place/{name}"), |bencher| {
+            bencher.iter(|| want.previous = placer.place(&snapshot.disks[..disks], size, &want).unwrap());
+        });
+        criterion.bench_function(&format!("plan/{name}"), |bencher| bencher.iter(|| plan(&snapshot, Round::Exact)));
+    }
+}
+
+criterion_group!(benches, place_and_plan);
+criterion_main!(benches);

@@ -1,0 +1,100 @@
+use super::*;
+use crate::plan::simulate::{DiskList, Scenario, SimulateError, run};
+use crate::units::GIB;
+
+fn scenario(copies: u8, subcluster_size: u16, chunks: u64, from: u64, to: u64) -> Scenario {
+    Scenario {
+        from: format!("{from}x1T").parse().unwrap(),
+        to: format!("{to}x1T").parse().unwrap(),
+        copies,
+        groups: Some(copies.into()),
+        subcluster_size,
+        chunks,
+        fill: 10.0,
+        one_at_a_time: false,
+        placements: true,
+    }
+}
+
+/// Checks skew and moves against arithmetic, both at once and one disk at a time.
+fn assert_meets_targets(copies: u8, size: u16, chunks: u64, from: u64, to: u64) {
+    for one_at_a_time in [false, true] {
+        let scenario = Scenario { one_at_a_time, ..scenario(copies, size, chunks, from, to) };
+        let outcome = run(&scenario).unwrap();
+        let (few, many) = (from.min(to) / u64::from(size), from.max(to) / u64::from(size));
+        let stepwise = (few + 1..=many).map(|subclusters| 1.0 / subclusters as f64).sum();
+        let share = if one_at_a_time { stepwise } else { (many - few) as f64 / many as f64 };
+        let allowed = (chunks as f64 * share * 1.02 + (many - few) as f64) * f64::from(copies);
+        assert!(outcome.moves as f64 <= allowed, "{} moves, {allowed} allowed: {scenario:?}", outcome.moves);
+        for (placements, disks) in [(outcome.before.unwrap(), from), (outcome.after.unwrap(), to)] {
+            let mut counts = vec![0; disks as usize];
+            for chunk in &placements {
+                chunk.iter().for_each(|disk| counts[usize::from(disk.0)] += 1);
+                assert_eq!(
+                    chunk.iter().map(|disk| disk.0 % u16::from(copies)).collect::<BTreeSet<_>>().len(),
+                    usize::from(copies)
+                );
+                assert!(chunk.iter().all(|disk| disk.0 / size == chunk[0].0 / size), "{scenario:?}");
+            }
+            assert!(skew(&counts) <= 1 && placements.len() as u64 == chunks, "{counts:?}: {scenario:?}");
+        }
+    }
+}
+
+#[test]
+fn the_scenarios_of_m3_end_level_in_nearly_the_fewest_moves() {
+    let unchanged = [(2, 6, 64, 12, 12), (3, 9, 1024, 27, 27), (1, 4, 16, 4, 4), (4, 8, 512, 16, 16), (1, 3, 6, 6, 6)];
+    let growing = [(3, 6, 128, 6, 18), (3, 9, 128, 9, 36), (4, 8, 128, 8, 24), (2, 8, 128, 8, 24)];
+    let larger = [(3, 6, 256, 12, 18), (3, 6, 256, 6, 24), (3, 9, 256, 9, 18)];
+    let shrinking = [(3, 6, 128, 24, 18), (3, 9, 1024, 90, 45), (4, 8, 1024, 80, 48)];
+    for (copies, size, chunks, from, to) in [&unchanged[..], &growing, &larger, &shrinking].concat() {
+        assert_meets_targets(copies, size, chunks, from, to);
+    }
+}
+
+#[test]
+fn random_scenarios_end_level_in_nearly_the_fewest_moves() {
+    for mut random in properties::seeds(40) {
+        let copies = random.u8(1..=4);
+        let size = u16::from(copies) * random.u16(1..=4);
+        let [from, to] = [(); 2].map(|()| random.u64(1..=5) * u64::from(size));
+        assert_meets_targets(copies, size, random.u64(30..1500), from, to);
+    }
+}
+
+#[test]
+fn subclusters_confine_a_failure() {
+    let exposure = |size| run(&scenario(2, size, 4000, 12, 12)).unwrap().layout_after;
+    let (flat, confined) = (exposure(0), exposure(4));
+    assert_eq!((flat.failure_involves, flat.double_failure_loss), (6, 36.0 / 66.0));
+    assert_eq!((confined.failure_involves, confined.double_failure_loss), (2, 12.0 / 66.0));
+}
+
+#[test]
+fn the_report_lists_each_chunks_disks_as_numbers() {
+    let outcome = run(&scenario(2, 0, 4, 2, 4)).unwrap();
+    let json = serde_json::to_value(&outcome).unwrap();
+    assert_eq!(json["before"], serde_json::json!([[0, 1], [0, 1], [0, 1], [0, 1]]));
+    assert_eq!((json["moves"].as_u64(), outcome.least_moves), (Some(4), 4));
+}
+
+#[test]
+fn lists_mix_sizes() {
+    assert_eq!("2x1G, 3G".parse::<DiskList>().unwrap().sizes(), [GIB, GIB, 3 * GIB]);
+    for text in ["", "x1T", "0x1T", "2x0", "6x", "-1x1T", "1x1T,", "99999999999x1T", "1x9000P"] {
+        assert!(text.parse::<DiskList>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn impossible_scenarios_are_refused() {
+    let refusal = |scenario| run(&scenario).unwrap_err();
+    let valid = || scenario(2, 0, 100, 4, 2);
+    assert!(matches!(refusal(Scenario { chunks: u64::MAX, ..valid() }), SimulateError::OutOfRange { .. }));
+    assert!(matches!(refusal(Scenario { copies: 0, ..valid() }), SimulateError::OutOfRange { .. }));
+    assert!(matches!(refusal(Scenario { copies: 3, ..valid() }), SimulateError::Layout(_)));
+    assert!(matches!(refusal(Scenario { fill: 80.0, ..valid() }), SimulateError::Stuck(_)));
+    assert_eq!(refusal(Scenario { fill: f64::NAN, ..valid() }), SimulateError::Fill);
+    assert_eq!(refusal(Scenario { to: "4x2T".parse().unwrap(), ..valid() }), SimulateError::Resized(0));
+    assert_eq!(refusal(Scenario { chunks: 1, fill: 90.0, ..valid() }), SimulateError::DoesNotFit);
+}
