@@ -5,12 +5,12 @@ use super::gauge::{FULL, Gauge};
 use super::rounds::{LEAST_CAPACITY, LEAST_CHUNKS};
 use super::{DiskSet, Round, Urgency};
 use crate::ids::DiskId;
+use fastrand::Rng;
 use std::collections::BTreeSet;
 
 mod swap;
 
-/// A step moves up to this fraction of a disk's share of what its subcluster has left to give or to take. Equal steps
-/// would fill the taker's disks in lockstep, and leave each with the same few partners, so they vary.
+/// A step moves this fraction of a disk's share of what its subcluster has left to give or to take.
 const STEP: f64 = 0.5;
 
 /// Acts on any gap that a chunk narrows, widest first. A subcluster with a disk out, marked or missing sits out, since
@@ -27,13 +27,13 @@ pub fn donate(draft: &mut Draft, round: Round) {
     hosts.retain(|site| takers.contains(site) || donors.contains(site));
     let level = Gauge::total(hosts.iter().map(|&site| draft.sites[site].gauge)).usage();
 
-    let (mut gave, mut random) = (BTreeSet::new(), fastrand::Rng::with_seed(0));
+    let (mut gave, mut random) = (BTreeSet::new(), Rng::with_seed(0));
     let usage = |draft: &Draft, site: usize| draft.sites[site].gauge.usage();
     while let Some(donor) = donors.iter().copied().max_by(|&a, &b| usage(draft, a).total_cmp(&usage(draft, b))) {
         let mut emptier: Vec<_> =
             takers.iter().copied().filter(|&site| usage(draft, site) < usage(draft, donor)).collect();
         emptier.sort_by(|&a, &b| usage(draft, a).total_cmp(&usage(draft, b)));
-        if emptier.into_iter().any(|taker| give(draft, donor, taker, level, STEP * random.f64())) {
+        if emptier.into_iter().any(|taker| give(draft, donor, taker, level, &mut random)) {
             gave.insert(donor);
         } else {
             donors.retain(|&site| site != donor);
@@ -47,16 +47,26 @@ fn is_donable(draft: &Draft, lot: Lot) -> bool {
     draft.all_active(draft.disks(lot)) && !draft.spans_sites(draft.disks(lot))
 }
 
-fn give(draft: &mut Draft, donor: usize, taker: usize, level: f64, step: f64) -> bool {
+fn give(draft: &mut Draft, donor: usize, taker: usize, level: f64, random: &mut Rng) -> bool {
     let fullest_first: Vec<_> = draft.sites[donor].ranking.iter().rev().copied().collect();
     let Some((lot, to)) = fullest_first.iter().find_map(|&disk| best_gift(draft, disk, taker)) else { return false };
     let (from, into) = (draft.sites[donor].gauge, draft.sites[taker].gauge);
     let (excess, shortage) = (from.used - level * from.capacity, level * into.capacity - into.used);
     // Past the level, which sites without room can make unreachable, only the gap between the two is a guide.
     let bounds = [excess, shortage].into_iter().filter(|&bytes| bytes > -draft.size(lot) * to.len() as f64);
-    let bytes = bounds.fold(from.surplus_over(into), f64::min);
-    draft.send_about(lot, bytes * step / fullest_first.len().max(to.len()) as f64, to, Urgency::Rebalance);
+    let bytes = bounds.fold(from.surplus_over(into), f64::min) * STEP / fullest_first.len().max(to.len()) as f64;
+    let to = mixed_home(draft, lot, taker, level, bytes, random).unwrap_or(to);
+    draft.send_about(lot, bytes, to, Urgency::Rebalance);
     true
+}
+
+/// A home around any disk that is `bytes` short of `level`. Always taking the emptiest disks would fill them in
+/// lockstep, and leave each with the same few partners for its repair.
+fn mixed_home(draft: &Draft, lot: Lot, taker: usize, level: f64, bytes: f64, random: &mut Rng) -> Option<DiskSet> {
+    let disk = *random.choice(&draft.sites[taker].ranking)?;
+    let (Gauge { used, capacity }, size) = (draft[disk].gauge, draft.size(lot));
+    let wanting = used + bytes.max(size) <= level * capacity && draft.accepts(disk, &[], size, Urgency::Rebalance);
+    wanting.then(|| draft.home_in(lot, &[disk], taker, Urgency::Rebalance))?
 }
 
 /// The lot on `disk` whose copies lie on the fullest disks, among those that narrow the gap to `taker`.

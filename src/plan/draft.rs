@@ -41,6 +41,8 @@ pub struct Node {
     pub gauge: Gauge,
     /// The most that `used` may become.
     pub ceiling: f64,
+    /// Bytes that the draft moves away, but that may have to wait here for an imagined disk.
+    withheld: f64,
     /// What is used by anything but chunks.
     pub foreign: f64,
     pub chunks: u64,
@@ -67,6 +69,7 @@ impl Node {
             mark: disk.mark,
             gauge: Gauge::of(disk),
             ceiling: disk.used.saturating_add(disk.room) as f64,
+            withheld: 0.0,
             foreign: disk.used as f64,
             chunks: disk.chunks,
             heir: None,
@@ -84,7 +87,7 @@ impl Node {
     pub fn headroom(&self, urgency: Urgency) -> f64 {
         let most =
             if urgency == Urgency::Rebalance { self.ceiling.min(FULL * self.gauge.capacity) } else { self.ceiling };
-        (most - self.gauge.used).max(0.0)
+        (most - self.gauge.used - self.withheld).max(0.0)
     }
 
     pub fn excess(&self) -> f64 {
@@ -292,6 +295,11 @@ impl<'a> Draft<'a> {
         let (from, class, bytes) = (self.disks(lot).clone(), self.class(lot), self.size(lot) * chunks as f64);
         difference(&from, &to).for_each(|disk| self.load(disk, -bytes));
         difference(&to, &from).for_each(|disk| self.load(disk, bytes));
+        for (disks, change) in [(&from, -bytes), (&to, bytes)] {
+            if disks.iter().any(|&disk| self[disk].imagined) {
+                difference(self.origin(lot), disks).for_each(|disk| self[disk].withheld += change);
+            }
+        }
         match self.move_index(lot) {
             Some(index) => self.moves[index].chunks -= chunks,
             None => self.resting[class] -= chunks,
