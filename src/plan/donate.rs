@@ -75,7 +75,7 @@ fn best_gift(draft: &mut Draft, disk: DiskId, taker: usize) -> Option<(Lot, Disk
     draft.find_lot(disk, Shelf::Resting, WINDOW, |draft, lot| {
         let disks = draft.disks(lot);
         let copies = disks.len() as f64;
-        if draft.sites[draft[disk].site].gauge.narrows(draft.sites[taker].gauge, draft.size(lot) * copies) {
+        if draft.sites[draft[disk].site].gauge.narrows(draft.sites[taker].gauge, draft.grain * copies) {
             let fullness = disks.iter().map(|&disk| draft[disk].gauge.usage()).sum::<f64>() / copies;
             if best.as_ref().is_none_or(|(most, ..)| fullness > *most)
                 && is_donable(draft, lot)

@@ -117,6 +117,9 @@ pub struct Draft<'a> {
     pub nodes: Vec<Node>,
     pub sites: Vec<Site>,
     pub moves: Vec<Move>,
+    /// The largest chunk size. A new move must narrow its gap even at this size: sizes are only averages, and chasing
+    /// the difference between two of them would trade chunks back and forth.
+    pub grain: f64,
     /// Chunks of each class that have not moved, and may.
     resting: Vec<u64>,
     /// The number of copies that most bytes ask for.
@@ -147,6 +150,7 @@ impl<'a> Draft<'a> {
             nodes: (0..=last.0).map(|_| Node::new(&lost)).collect(),
             sites: Vec::new(),
             moves: Vec::new(),
+            grain: 1.0,
             resting: snapshot.classes.iter().map(|(_, tally)| tally.chunks).collect(),
             usual_copies: 1,
         };
@@ -174,9 +178,10 @@ impl<'a> Draft<'a> {
     fn shelve_classes(&mut self) {
         let mut bytes_by_copies = [0.0; 256];
         for (index, (class, tally)) in
-            self.snapshot.classes.iter().enumerate().filter(|(_, (_, tally))| tally.bytes > 0)
+            self.snapshot.classes.iter().enumerate().filter(|(_, (_, tally))| tally.bytes > 0 && tally.chunks > 0)
         {
             bytes_by_copies[usize::from(class.wanted)] += tally.bytes as f64;
+            self.grain = self.grain.max(self.size(Lot(index as u32)));
             for &disk in &class.disks {
                 self[disk].foreign -= tally.bytes as f64;
                 self[disk].shelves[Shelf::Resting as usize].push(Lot(index as u32));

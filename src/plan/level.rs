@@ -13,7 +13,7 @@ const PARTS: u64 = 8;
 pub enum Spend {
     /// Only revise moves that the draft has already.
     Nothing,
-    /// Add moves that would narrow a gap even if their chunk were `slack` times its size.
+    /// Add moves that would narrow a gap even if they were `slack` of the largest chunks.
     Moves { slack: f64 },
 }
 
@@ -86,8 +86,8 @@ impl Pass {
     /// How many chunks of `size` one disk should give another in one step.
     pub fn worthwhile(self, draft: &Draft, from: DiskId, to: DiskId, size: f64) -> u64 {
         let (giver, taker) = (&draft[from], &draft[to]);
-        let slack = if let Spend::Moves { slack } = self.spend { slack } else { 1.0 };
-        if !giver.gauge.narrows(taker.gauge, size * slack) {
+        let least = if let Spend::Moves { slack } = self.spend { slack * draft.grain } else { size };
+        if !giver.gauge.narrows(taker.gauge, least) {
             return 0;
         }
         let (excess, shortage, surplus) = (giver.excess(), -taker.excess(), giver.gauge.surplus_over(taker.gauge));

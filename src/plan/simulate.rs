@@ -22,6 +22,8 @@ pub struct Outcome {
     pub least_moves: u64,
     pub layout_before: Layout,
     pub layout_after: Layout,
+    /// The chunks were too many to place singly, so in a wide pool the exposure to failures reads low.
+    pub batched: bool,
     /// Why the disks end with unequal usage.
     pub limit: Option<String>,
     /// For each chunk, its disk numbers. Only with [`Scenario::placements`].
@@ -55,6 +57,7 @@ pub fn run(scenario: &Scenario) -> Result<Outcome, SimulateError> {
         chunk_size: scenario.chunk_size(),
         moves,
         least_moves,
+        batched: pool.batched,
         layout_before,
         layout_after: pool.layout(),
         limit: pool.limit.map(|limit| limit.to_string()),

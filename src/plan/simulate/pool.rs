@@ -7,10 +7,11 @@ use crate::plan::{
 };
 use std::collections::BTreeMap;
 
-/// Placements times the disks that each weighs. Past it, chunks are placed in batches.
+/// Placements times the disks that each weighs. Past it, chunks are placed in batches; sooner with many copies,
+/// which cost more to plan.
 const PLACING_WORK: u64 = 16_000_000;
 /// In a wide flat pool, each batch chooses among this many disks, drawn at random. That buys far more batches, and so
-/// as many different sets of disks as a real pool would have.
+/// more nearly as many different sets of disks as a real pool has.
 const HAND: usize = 16;
 
 /// Its disks are numbered from 0, and its chunks are equal.
@@ -19,6 +20,7 @@ pub struct Pool {
     pub snapshot: Snapshot,
     pub(super) placements: Option<Vec<DiskSet>>,
     pub(super) limit: Option<Uneven>,
+    pub(super) batched: bool,
 }
 
 impl Pool {
@@ -28,7 +30,7 @@ impl Pool {
         let mut disks: Vec<_> = (0..scenario.from.sizes().len()).map(|number| scenario.disk(number)).collect();
         arrange(&mut disks, scenario.subcluster_size, scenario.copies)?;
         let snapshot = Snapshot { disks, subcluster_size: scenario.subcluster_size, ..Snapshot::default() };
-        let mut pool = Self { snapshot, placements: scenario.placements.then(Vec::new), limit: None };
+        let mut pool = Self { snapshot, placements: scenario.placements.then(Vec::new), limit: None, batched: false };
         // A change that will be refused is refused before the slow part.
         pool.clone().resize(scenario, scenario.to.sizes().len())?;
         pool.write(scenario)?;
@@ -39,7 +41,9 @@ impl Pool {
     fn write(&mut self, scenario: &Scenario) -> Result<(), SimulateError> {
         let Snapshot { disks, classes, subcluster_size, .. } = &mut self.snapshot;
         let wide = *subcluster_size == 0 && disks.len() > 4 * HAND;
-        let mut batch = scenario.chunks.div_ceil(PLACING_WORK / if wide { HAND } else { disks.len().max(HAND) } as u64);
+        let weighed = if wide { HAND } else { disks.len().max(HAND) } as u64;
+        let mut batch = scenario.chunks.div_ceil(PLACING_WORK / weighed / u64::from(scenario.copies.max(2) - 1).pow(2));
+        self.batched = batch > 1;
         let (mut placer, mut random, mut left) = (Placer::default(), fastrand::Rng::with_seed(0), scenario.chunks);
         while left > 0 {
             batch = batch.min(left);

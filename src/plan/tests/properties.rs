@@ -77,6 +77,35 @@ fn planning_again_midway_moves_no_more_than_the_first_plan() {
 }
 
 #[test]
+fn plans_come_to_rest_though_real_chunks_differ_from_their_average() {
+    for mut random in seeds(40) {
+        let (empty, copies) = (odd_disks(&mut random), random.u8(1..=2));
+        let (mut placer, old) = (Placer::default(), &empty.0.disks[..empty.0.disks.len() - 1]);
+        let place = |_| {
+            let bytes = if random.bool() { CHUNK } else { random.u64(1..CHUNK) };
+            let disks = placer.place(old, empty.0.subcluster_size, &Placing { copies, bytes, ..Placing::default() })?;
+            Some((Class { disks, wanted: copies }, bytes))
+        };
+        let mut chunks: Vec<_> = (0..150).filter_map(place).collect();
+        let rests = (0..100).any(|_| {
+            let mut pool = empty.clone();
+            chunks.iter().for_each(|(class, bytes)| pool.add(class.clone(), Tally { chunks: 1, bytes: *bytes }));
+            let transfers = pool.plan(Round::Exact).transfers;
+            for Transfer { class, to, amount, urgency } in &transfers {
+                let mut left = if *urgency == Urgency::Rebalance { amount.bytes } else { u64::MAX };
+                for (chunk, bytes) in chunks.iter_mut().filter(|(chunk, _)| *chunk == pool.0.classes[*class].0) {
+                    if let Some(rest) = left.checked_sub(*bytes) {
+                        (chunk.disks, left) = (to.clone(), rest);
+                    }
+                }
+            }
+            transfers.is_empty()
+        });
+        assert!(rests);
+    }
+}
+
+#[test]
 fn all_that_usable_promises_can_be_written() {
     for mut random in seeds(60) {
         let (mut pool, copies) = (odd_disks(&mut random), random.u8(1..=3));

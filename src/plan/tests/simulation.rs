@@ -63,6 +63,19 @@ fn random_scenarios_end_level_in_nearly_the_fewest_moves() {
 }
 
 #[test]
+fn with_a_group_for_each_disk_the_skew_is_the_least_that_whole_chunks_allow() {
+    for mut random in properties::seeds(30) {
+        let (copies, chunks) = (random.u64(1..=4), random.u64(200..2000));
+        let size = copies + random.u64(..6);
+        let (from, to) = (random.u64(1..=5), random.u64(1..=5));
+        let scenario = scenario(copies as u8, size as u16, chunks, from * size, to * size);
+        let outcome = run(&Scenario { groups: None, one_at_a_time: random.bool(), ..scenario }).unwrap();
+        let least = (chunks.div_ceil(to) * copies).div_ceil(size) - chunks / to * copies / size;
+        assert_eq!((outcome.layout_after.skew, outcome.layout_after.chunks_spanning), (least, 0));
+    }
+}
+
+#[test]
 fn subclusters_confine_a_failure() {
     let exposure = |size| run(&scenario(2, size, 4000, 12, 12)).unwrap().layout_after;
     let (flat, confined) = (exposure(0), exposure(4));
