@@ -14,7 +14,7 @@ mod swap;
 const STEP: f64 = 0.5;
 
 /// Acts on any gap that a chunk narrows, widest first. A subcluster with a disk out, marked or missing sits out, since
-/// its chunks would only have to come back, unless it has a full disk to relieve.
+/// its chunks would only have to come back, unless it has a full disk to relieve. A forming one only takes.
 pub fn donate(draft: &mut Draft, round: Round) {
     let nodes = |site: usize| draft.sites[site].ranking.iter().map(|&disk| &draft[disk]);
     let exact = round == Round::Exact;
@@ -23,7 +23,8 @@ pub fn donate(draft: &mut Draft, round: Round) {
     let counts = |site| exact || nodes(site).map(|node| node.chunks).fold(0, u64::saturating_add) > LEAST_CHUNKS;
     let willing = |site: usize| draft.sites[site].steady || nodes(site).any(|node| node.gauge.usage() >= FULL);
     let takers: Vec<_> = hosts.iter().copied().filter(|&site| draft.sites[site].steady).collect();
-    let mut donors: Vec<_> = hosts.iter().copied().filter(|&site| counts(site) && willing(site)).collect();
+    let mut donors: Vec<_> =
+        hosts.iter().copied().filter(|&site| counts(site) && willing(site) && !draft.sites[site].forming).collect();
     hosts.retain(|site| takers.contains(site) || donors.contains(site));
     let level = Gauge::total(hosts.iter().map(|&site| draft.sites[site].gauge)).usage();
 
@@ -48,15 +49,20 @@ fn is_donable(draft: &Draft, lot: Lot) -> bool {
 }
 
 fn give(draft: &mut Draft, donor: usize, taker: usize, level: f64, random: &mut Rng) -> bool {
+    if draft.sites[taker].allowance <= 0.0 {
+        return false;
+    }
     let fullest_first: Vec<_> = draft.sites[donor].ranking.iter().rev().copied().collect();
     let Some((lot, to)) = fullest_first.iter().find_map(|&disk| best_gift(draft, disk, taker)) else { return false };
     let (from, into) = (draft.sites[donor].gauge, draft.sites[taker].gauge);
     let (excess, shortage) = (from.used - level * from.capacity, level * into.capacity - into.used);
     // Past the level, which sites without room can make unreachable, only the gap between the two is a guide.
     let bounds = [excess, shortage].into_iter().filter(|&bytes| bytes > -draft.size(lot) * to.len() as f64);
-    let bytes = bounds.fold(from.surplus_over(into), f64::min) * STEP / fullest_first.len().max(to.len()) as f64;
+    let bytes = bounds.fold(from.surplus_over(into).min(draft.sites[taker].allowance), f64::min) * STEP
+        / fullest_first.len().max(to.len()) as f64;
     let to = mixed_home(draft, lot, taker, level, bytes, random).unwrap_or(to);
     draft.send_about(lot, bytes, to, Urgency::Rebalance);
+    draft.sites[taker].allowance -= draft.sites[taker].gauge.used - into.used;
     true
 }
 

@@ -41,7 +41,7 @@ pub struct Node {
     pub gauge: Gauge,
     /// The most that `used` may become.
     pub ceiling: f64,
-    /// Bytes that the draft moves away, but that may have to wait here for an imagined disk.
+    /// Bytes that the draft sends to a forming site, and that may have to wait here for a disk that it lacks.
     withheld: f64,
     /// What is used by anything but chunks.
     pub foreign: f64,
@@ -104,6 +104,8 @@ pub struct Site {
     pub gauge: Gauge,
     pub groups: usize,
     pub forming: bool,
+    /// Bytes that donors may still give it. A forming site takes no more than its share.
+    pub allowance: f64,
     pub dissolving: bool,
     /// It has a vacancy or a dead disk.
     pub bereft: bool,
@@ -210,6 +212,7 @@ impl<'a> Draft<'a> {
                 ranking: members.keys().copied().filter(|&disk| self[disk].standing.is_writable()).collect(),
                 gauge: Gauge::new(0.0, 0.0),
                 groups: 0,
+                allowance: f64::INFINITY,
                 forming: has_whole && partial(id) && !dissolving,
                 dissolving,
                 bereft: divided && (vacant || nodes().any(|node| node.standing.is_dead() && node.heir.is_none())),
@@ -301,7 +304,7 @@ impl<'a> Draft<'a> {
         difference(&from, &to).for_each(|disk| self.load(disk, -bytes));
         difference(&to, &from).for_each(|disk| self.load(disk, bytes));
         for (disks, change) in [(&from, -bytes), (&to, bytes)] {
-            if disks.iter().any(|&disk| self[disk].imagined) {
+            if disks.iter().any(|&disk| self.is_in_forming_site(disk)) {
                 difference(self.origin(lot), disks).for_each(|disk| self[disk].withheld += change);
             }
         }
@@ -320,6 +323,10 @@ impl<'a> Draft<'a> {
         self.shelve(moving, Shelf::Moving, &to);
         self.moves.push(Move { class: class as u32, to, chunks, urgency });
         moving
+    }
+
+    fn is_in_forming_site(&self, disk: DiskId) -> bool {
+        self[disk].standing.is_writable() && self.sites[self[disk].site].forming
     }
 
     fn shelve(&mut self, lot: Lot, shelf: Shelf, disks: &[DiskId]) {

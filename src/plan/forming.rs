@@ -48,13 +48,12 @@ pub fn forget_imagined_disks(draft: &mut Draft) {
         };
         let copies = moving.to.len();
         moving.to.retain(|disk| !draft[*disk].imagined);
-        let mut old: DiskSet = difference(&draft.snapshot.classes[moving.class as usize].0.disks, &moving.to).collect();
+        let origin = &draft.snapshot.classes[moving.class as usize].0.disks;
+        let new: DiskSet = difference(&moving.to, origin).collect();
+        let mut old: DiskSet = difference(origin, &moving.to).filter(|&disk| !draft.shares_group(disk, &new)).collect();
         old.sort_by(|&a, &b| (draft[a].site != site).cmp(&(draft[b].site != site)).then(draft.by_usage(a, b)));
-        for disk in old {
-            if moving.to.len() < copies && !draft.shares_group(disk, &moving.to) {
-                moving.to.push(disk);
-            }
-        }
+        old.truncate(copies - moving.to.len());
+        moving.to.extend(old);
         moving.to.sort_unstable();
     }
     draft.moves = moves;

@@ -65,7 +65,9 @@ fn measure(draft: &Draft, pass: Pass, route: &[Hop]) -> Option<Vec<(Hop, u64)>> 
             return None;
         }
         // A disk needs no room for a copy that takes the place of another that it was to get.
-        let exchanged = at > 0 && draft.is_free(route[at - 1]) && draft.size(route[at - 1].lot) == draft.size(hop.lot);
+        let cancels =
+            |next: &Hop| !draft.origin(next.lot).contains(&hop.to) && draft.size(next.lot) == draft.size(hop.lot);
+        let exchanged = route[..at].last().is_some_and(cancels);
         let most = if exchanged { draft.chunks(hop.lot) } else { draft.most_chunks(hop) };
         bytes = bytes.min(most as f64 * draft.size(hop.lot));
     }

@@ -93,12 +93,16 @@ impl Draft<'_> {
         chunks
     }
 
-    /// Whether the hop keeps the number of groups, and leaves no repair or removal to an imagined disk.
+    /// Whether the hop keeps the number of groups. An imagined disk may neither take a repair or a removal, nor pass
+    /// chunks between its real siblings, which could then trade them for ever.
     pub fn allows(&self, Hop { lot, from, to }: Hop) -> bool {
         let disks = self.disks(lot);
         let keeps_groups =
             if self[from].group == self[to].group { !disks.contains(&to) } else { !self.shares_group(to, disks) };
-        keeps_groups && !(self[to].imagined && self.urgency(lot) != Urgency::Rebalance)
+        let puts_off_mending = self[to].imagined && self.urgency(lot) != Urgency::Rebalance;
+        let is_local = || self.origin(lot).iter().all(|&disk| self[disk].site == self[to].site);
+        let makes_real = self[from].imagined && !self[to].imagined && is_local();
+        keeps_groups && !puts_off_mending && !makes_real
     }
 
     /// Whether the hop only revises the draft, and adds nothing to copy.

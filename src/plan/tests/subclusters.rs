@@ -93,6 +93,12 @@ fn a_converted_pool_is_gathered_in_any_round() {
 }
 
 #[test]
+fn a_pool_converted_with_a_partial_subcluster_gives_it_only_its_share() {
+    let counts = Pool::new(&[1000; 11]).write(11, 2, 3000).subclusters(6).settled(Round::Exact);
+    assert!(counts[6..].iter().all(|count| count.abs_diff(500) <= 10), "{counts:?}");
+}
+
+#[test]
 fn a_source_whose_siblings_cannot_help_drains_to_another_subcluster() {
     let pool = Pool::new(&[1000; 4]).subclusters(2).hold(&[0, 1], 50).mark(0, Mark::Source);
     assert_eq!(pool.settled(Round::Exact), [0, 0, 50, 50]);
