@@ -170,10 +170,11 @@ struct Large {
     leaving: usize,
 }
 
-const LARGE: [Large; 6] = [
+const LARGE: [Large; 7] = [
     Large { name: "Flat, 2 copies, 100 added", copies: 2, subcluster_size: 0, filled: 900, leaving: 0 },
     Large { name: "Flat, 3 copies, 100 added", copies: 3, subcluster_size: 0, filled: 900, leaving: 0 },
     Large { name: "Flat, 3 copies, 100 removed", copies: 3, subcluster_size: 0, filled: 1000, leaving: 100 },
+    Large { name: "Flat, 3 copies, 500 added", copies: 3, subcluster_size: 0, filled: 500, leaving: 0 },
     Large { name: "Subclusters of 10, 3 copies, 100 added", copies: 3, subcluster_size: 10, filled: 900, leaving: 0 },
     Large { name: "Subclusters of 10, 3 copies, 500 added", copies: 3, subcluster_size: 10, filled: 500, leaving: 0 },
     Large {
