@@ -37,4 +37,4 @@ bench: tools
 experiment: tools
 	$(COMPARE) experiment
 
--include packaging/install.mk
+include packaging/install.mk

@@ -32,7 +32,7 @@ pub use moves::{Order, Staged};
 pub use node::{Attributes, Node};
 pub use open::{Access, OpenError};
 pub use packs::Tenant;
-pub use space::Capacity;
+pub use space::{Capacity, views};
 pub use survey::Findings;
 
 use crate::disk::{Geometry, Members};

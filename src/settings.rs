@@ -157,8 +157,13 @@ settings! {
 }
 
 impl Setting {
+    /// A key as it is listed, however it was typed.
+    pub fn normal_key(key: &str) -> String {
+        key.trim().to_lowercase().replace('-', "_")
+    }
+
     pub fn named(key: &str) -> Result<&'static Setting, SettingError> {
-        let wanted = key.trim().to_lowercase().replace('-', "_");
+        let wanted = Setting::normal_key(key);
         SETTINGS.iter().find(|setting| setting.key == wanted).ok_or_else(|| SettingError::Unknown(key.into()))
     }
 

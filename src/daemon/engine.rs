@@ -1,16 +1,29 @@
-//! A stand-in for the storage engine: an empty mount and made-up reports.
+//! Joins the layers into one running pool, and hands each command to the one that answers it.
 
+use super::mounts::Table;
 use super::protocol::{NewDisk, Request, Response};
-use crate::ids::DiskId;
-use crate::report::*;
+use crate::fs::Fs;
+use crate::fuse::{Mount, MountOptions};
+use crate::io::{Backend, Host, RealHost, Workers};
+use crate::jobs::{self, Candidate, Jobs};
+use crate::pool::{Access, Pool};
+use crate::report::{Extraction, IoMode, Status, Verdict};
 use crate::text::Text;
-use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::sync::Arc;
+
+pub use crate::io::panic_is_contained;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] jobs::Error),
+    #[error("cannot mount on {0}: {1}; FUSE needs /dev/fuse, and fusermount3 for users other than root")]
+    Mount(Text, std::io::Error),
+    #[error("not everything could be made durable: {0}; run `keelfs check` once the disks are mended")]
+    Close(crate::disk::Fault),
+}
 
 pub struct Blueprint {
     pub disks: Vec<NewDisk>,
@@ -19,8 +32,10 @@ pub struct Blueprint {
     pub size: Option<u64>,
     pub subcluster_size: u16,
 }
+
 pub struct MountPlan {
     pub source: Vec<PathBuf>,
+    /// As the mount table is to show it.
     pub source_name: String,
     pub mountpoint: PathBuf,
     pub read_only: bool,
@@ -30,145 +45,123 @@ pub struct MountPlan {
     pub kernel_flags: Vec<String>,
 }
 
-pub fn panic_is_contained() -> bool {
-    false
-}
-pub fn create(blueprint: &Blueprint) -> Result<Status, Error> {
-    Ok(made_up(&blueprint.disks.iter().map(|disk| disk.path.to_path()).collect::<Vec<_>>(), 0.0))
-}
-pub fn check(_: &[PathBuf], mended: bool, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict, Error> {
-    progress(1, 2);
-    Ok(Verdict { blocks_bad: 1, mended, ..Default::default() })
-}
-pub fn extract(_: &[PathBuf], _: &Path, _: &(dyn Fn(u64, u64) + Sync)) -> Result<Extraction, Error> {
-    Ok(Extraction::default())
+fn equip(io: IoMode) -> (Arc<Workers>, Arc<dyn Host>) {
+    // A pool works within 1,024 open files, and a wide one works better with more.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let mountpoints = || Table::read().map(|table| table.on_block_devices()).unwrap_or_default();
+    (Workers::start(Backend::Threads(io)), Arc::new(RealHost::from_environment(mountpoints)))
 }
 
-fn made_up(disks: &[PathBuf], t: f64) -> Status {
-    let n = ((t - t.cos() + 1.0) * 100.0) as u64;
-    let mut latency = vec![0; LATENCY_BUCKETS];
-    (latency[9], latency[12]) = (n, (t * 1.2) as u64);
-    let traffic = Traffic { reads: n, read_bytes: n << 20, written_bytes: n << 18, latency, ..Default::default() };
-    let disk = |(i, path): (usize, &PathBuf)| DiskStatus {
-        id: DiskId(i as u16),
-        path: Text::from_path(path),
-        size: 1 << 36,
-        used: (((i as u64 % 5 + 1) << 33) + (n << 22)).min(1 << 36),
-        metadata: i < 3,
-        foreground: traffic.clone(),
-        ..Default::default()
+fn candidates(disks: impl IntoIterator<Item = NewDisk>) -> Result<Vec<Candidate>, jobs::Error> {
+    let table = Table::read().ok();
+    let check = |NewDisk { path, group }| match table.as_ref().and_then(|table| table.pool_holding(&path.to_path())) {
+        Some(_) => Err(jobs::Error::InsidePool(path)),
+        None => Ok(Candidate { path, group }),
     };
-    Status {
-        pool: uuid::Uuid::nil().to_string(),
-        copies: 2,
-        chunk_size: 1 << 24,
-        size: 1 << 37,
-        available: 1 << 36,
-        disks: disks.iter().enumerate().map(disk).collect(),
-        moved: n << 19,
-        traffic,
-        ..Default::default()
-    }
+    disks.into_iter().map(check).collect()
 }
 
-struct Empty;
-impl fuser::Filesystem for Empty {
-    fn getattr(&self, _: &fuser::Request, ino: fuser::INodeNo, _: Option<fuser::FileHandle>, reply: fuser::ReplyAttr) {
-        let t = UNIX_EPOCH;
-        reply.attr(
-            &Duration::ZERO,
-            &fuser::FileAttr {
-                ino,
-                size: 0,
-                blocks: 0,
-                atime: t,
-                mtime: t,
-                ctime: t,
-                crtime: t,
-                kind: fuser::FileType::Directory,
-                perm: 0o755,
-                nlink: 2,
-                uid: 0,
-                gid: 0,
-                rdev: 0,
-                blksize: 4096,
-                flags: 0,
-            },
-        );
-    }
+fn open(source: &[PathBuf], access: Access, io: IoMode) -> Result<Arc<Jobs>, jobs::Error> {
+    let (workers, host) = equip(io);
+    Ok(Jobs::new(workers.block_on(Pool::open(workers.clone(), host, source, access))?))
+}
+
+fn close(jobs: &Jobs) -> Result<(), Error> {
+    let closed = jobs.pool.workers.block_on(jobs.close());
+    jobs.pool.workers.stop();
+    closed.map_err(Error::Close)
+}
+
+pub fn create(blueprint: &Blueprint) -> Result<Status, Error> {
+    let Blueprint { copies, chunk_size, size, subcluster_size, .. } = *blueprint;
+    let blueprint =
+        jobs::Blueprint { disks: candidates(blueprint.disks.clone())?, copies, chunk_size, size, subcluster_size };
+    let (workers, host) = equip(IoMode::Uring);
+    let jobs = workers.block_on(jobs::create(workers.clone(), host, &blueprint))?;
+    let status = Status { work: Vec::new(), next: None, ..workers.block_on(jobs.status()) };
+    close(&jobs).map(|()| status)
+}
+
+pub fn check(source: &[PathBuf], repair: bool, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict, Error> {
+    let jobs = open(source, Access { read_only: !repair, degraded: !repair }, IoMode::Uring)?;
+    let verdict = jobs.pool.workers.block_on(jobs.check(progress));
+    close(&jobs).and(verdict.map_err(Error::from))
+}
+
+pub fn extract(source: &[PathBuf], into: &Path, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Extraction, Error> {
+    let (workers, host) = equip(IoMode::Uring);
+    Ok(jobs::extract(&workers, &host, source, into, progress)?)
 }
 
 pub struct Engine {
-    session: Mutex<Option<fuser::BackgroundSession>>,
-    disks: Vec<PathBuf>,
-    started: Instant,
-    removal: Mutex<Option<Instant>>,
+    jobs: Arc<Jobs>,
+    mount: Mount,
 }
+
 impl Engine {
+    /// Returns once the mount serves.
     pub fn mount(plan: &MountPlan) -> Result<Engine, Error> {
-        plan.source[0].metadata().map_err(|error| Error(format!("{}: {error}", plan.source_name)))?;
-        let mut config = fuser::Config::default();
-        config.mount_options = vec![
-            fuser::MountOption::FSName(plan.source_name.clone()),
-            fuser::MountOption::CUSTOM("subtype=keelfs".into()),
-        ];
-        if plan.allow_other {
-            config.acl = fuser::SessionACL::All;
+        let jobs = open(&plan.source, Access { read_only: plan.read_only, degraded: plan.degraded }, plan.io)?;
+        let options = MountOptions {
+            name: plan.source_name.clone(),
+            allow_other: plan.allow_other,
+            flags: plan.kernel_flags.clone(),
+        };
+        jobs.start();
+        match Mount::new(Fs::new(jobs.pool.clone()), &plan.mountpoint, &options) {
+            Ok(mount) => Ok(Engine { jobs, mount }),
+            Err(error) => close(&jobs).and(Err(Error::Mount(Text::from_path(&plan.mountpoint), error))),
         }
-        let session = fuser::spawn_mount(Empty, &plan.mountpoint, &config).map_err(|error| Error(error.to_string()))?;
-        Ok(Engine {
-            session: Mutex::new(Some(session)),
-            disks: plan.source.clone(),
-            started: Instant::now(),
-            removal: Mutex::new(None),
-        })
     }
+
     pub fn answer(&self, request: Request) -> Response {
-        let mut status = made_up(&self.disks, self.started.elapsed().as_secs_f64());
+        self.jobs
+            .pool
+            .workers
+            .block_on(self.carry_out(request))
+            .unwrap_or_else(|error| Response::Refused(error.to_string()))
+    }
+
+    async fn carry_out(&self, request: Request) -> Result<Response, jobs::Error> {
+        let (jobs, done) = (&self.jobs, |()| Response::Done);
         match request {
             Request::Status => {
-                match self.removal.lock().map(|since| since.elapsed().as_millis() as u64) {
-                    Some(done @ ..3000) => {
-                        status.disks[0].state = DiskState::Leaving;
-                        status.work.push(Work {
-                            kind: WorkKind::Removal,
-                            done: done << 20,
-                            total: 3000 << 20,
-                            rate: 1 << 30,
-                            eta: Some(3),
-                            stuck: None,
-                        });
-                    }
-                    Some(_) => drop(status.disks.remove(0)),
-                    None => {}
-                }
-                Response::Status(Box::new(status))
+                Ok(Response::Status(Box::new(Status { traffic: self.mount.traffic(), ..jobs.status().await })))
             }
-            Request::Remove { dry_run, .. } => {
-                *self.removal.lock() = Some(Instant::now());
-                let disks = status
-                    .disks
-                    .into_iter()
-                    .map(|disk| DiskChange {
-                        id: disk.id,
-                        path: disk.path,
-                        leaving: disk.id.0 == 0,
-                        size: disk.size,
-                        used_before: disk.used,
-                        used_after: 0,
-                    })
-                    .collect();
-                Response::Change(Change { dry_run, disks, bytes_to_move: 3 << 30, estimated_seconds: 3, notes: vec![] })
+            Request::IfLost { disk } => jobs.if_lost(&disk).await.map(Response::Loss),
+            Request::Add { disks, size, dry_run } => {
+                jobs.add(&candidates(disks)?, size, dry_run).await.map(Response::Change)
             }
-            Request::Resume => panic!("made up"),
-            other => Response::Refused(format!("{other:?}")),
+            Request::Remove { disks, force, dry_run } => {
+                jobs.remove(&disks, force, dry_run).await.map(Response::Change)
+            }
+            Request::Replace { old, new, size, force, dry_run } => {
+                jobs.replace(&old, candidates([new])?.remove(0), size, force, dry_run).await.map(Response::Change)
+            }
+            Request::Mark { disk, mark } => jobs.mark(&disk, mark).await.map(done),
+            Request::Offline { disk } => jobs.offline(&disk).await.map(done),
+            Request::Online { disk } => jobs.online(&disk).await.map(done),
+            Request::Group { disk, group } => jobs.regroup(&disk, group).await.map(done),
+            Request::Pause => jobs.pause(true).await.map(done),
+            Request::Resume => jobs.pause(false).await.map(done),
+            Request::Rebalance { dry_run } => jobs.rebalance(dry_run).await.map(Response::Change),
+            Request::Set { ino, values } => jobs.set(ino, &values).await.map(Response::Settings),
+            Request::Get { ino, key } => jobs.get(ino, key.as_deref()).await.map(Response::Settings),
+            Request::Locate { ino } => jobs.locate(ino).await.map(Response::Location),
+            Request::Scrub => jobs.scrub(&|_, _| ()).await.map(Response::Verdict),
+            Request::Unmount => unreachable!("the control socket's owner unmounts"),
         }
     }
+
+    /// Returns when the kernel ends the session.
     pub fn wait(&self) {
-        let session = self.session.lock().take();
-        let _ = session.map(fuser::BackgroundSession::join);
+        self.mount.wait();
     }
+
+    /// Makes everything durable and lets go of the disks.
     pub fn close(&self) -> Result<(), Error> {
-        Ok(())
+        self.jobs.pool.workers.block_on(self.mount.stop_serving());
+        close(&self.jobs)
     }
 }

@@ -18,6 +18,7 @@ pub struct Mount {
     /// False for a bind mount of a subdirectory.
     pub shows_root: bool,
     is_pool: bool,
+    is_on_block_device: bool,
     /// The user and group that made a FUSE mount.
     pub owner: u32,
     group: u32,
@@ -56,6 +57,10 @@ impl Table {
         self.pool_holding(mountpoint).filter(|mount| mount.mountpoint == mountpoint)
     }
 
+    pub fn on_block_devices(self) -> Vec<PathBuf> {
+        self.0.into_iter().filter(|mount| mount.is_on_block_device).map(|mount| mount.mountpoint).collect()
+    }
+
     pub fn newest_of(&self, device: &str) -> Option<&Mount> {
         self.0.iter().rfind(|mount| mount.is_pool && mount.device == device)
     }
@@ -64,7 +69,7 @@ impl Table {
 impl Mount {
     fn parse(line: &[u8]) -> Option<Mount> {
         let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-        let [_, _, device, root, mountpoint, .., b"-", kind, _, options] = fields[..] else { return None };
+        let [_, _, device, root, mountpoint, .., b"-", kind, source, options] = fields[..] else { return None };
         let options = String::from_utf8_lossy(options);
         let number = |key| options.split(',').find_map(|option| option.strip_prefix(key)?.parse().ok()).unwrap_or(0);
         Some(Mount {
@@ -72,6 +77,7 @@ impl Mount {
             mountpoint: unescape(mountpoint),
             shows_root: root == b"/",
             is_pool: kind == b"fuse.keelfs",
+            is_on_block_device: source.starts_with(b"/dev/") && !kind.starts_with(b"fuse"),
             owner: number("user_id="),
             group: number("group_id="),
         })

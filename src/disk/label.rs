@@ -88,7 +88,7 @@ impl Label {
     }
 
     pub fn remove(volume: &dyn Volume) -> io::Result<()> {
-        FILES.iter().try_for_each(|name| volume.remove(name))
+        volume.list(".")?.iter().filter(|name| FILES.contains(&name.as_str())).try_for_each(|name| volume.remove(name))
     }
 
     /// Whether a folder holds labels at most.

@@ -36,6 +36,14 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn new(limit: Option<u64>, sample: Space) -> Ledger {
+        Ledger { limit, sample, ..Ledger::default() }
+    }
+
+    pub fn device(&self) -> u64 {
+        self.sample.device
+    }
+
     pub fn usage(&self) -> Usage {
         let available = (self.sample.available / (self.sharers + 1)).saturating_sub(self.taken + self.promised);
         let capacity = self.limit.unwrap_or(self.sample.used + self.sample.available);

@@ -33,7 +33,9 @@ impl Fs {
             self.drop_privileges(&node, changes.clear_set_ids).await?;
         }
         let acl = match changes.permissions {
-            Some(permissions) => self.xattr_of(&node, acl::ACCESS).await?.map(|acl| acl::with_permissions(&acl, permissions)),
+            Some(permissions) => {
+                self.xattr_of(&node, acl::ACCESS).await?.map(|acl| acl::with_permissions(&acl, permissions))
+            }
             None => None,
         };
         let mut transaction = self.pool.meta.begin();

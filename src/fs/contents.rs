@@ -49,10 +49,19 @@ impl Fs {
 
     pub async fn read_link(&self, ino: Ino) -> Result<Pieces> {
         let node = self.node(ino).await?;
-        if node.read(|inode| inode.kind) == Kind::Symlink { Ok(self.pool.read(&node, 0, LONGEST_TARGET).await?) } else { Err(Errno::INVAL) }
+        if node.read(|inode| inode.kind) == Kind::Symlink {
+            Ok(self.pool.read(&node, 0, LONGEST_TARGET).await?)
+        } else {
+            Err(Errno::INVAL)
+        }
     }
 
-    pub async fn write(&self, ino: Ino, pieces: impl AsRef<[Incoming]> + IntoIterator<Item = Incoming>, clear_set_ids: bool) -> Result<usize> {
+    pub async fn write(
+        &self,
+        ino: Ino,
+        pieces: impl AsRef<[Incoming]> + IntoIterator<Item = Incoming>,
+        clear_set_ids: bool,
+    ) -> Result<usize> {
         range(0, pieces.as_ref().last().map_or(0, Incoming::end))?;
         let node = self.file(ino).await?;
         self.drop_privileges(&node, clear_set_ids).await?;

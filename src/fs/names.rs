@@ -73,9 +73,15 @@ impl Fs {
     pub async fn list(&self, directory: Ino, after: u64, most: usize) -> Result<Vec<(u64, Listing)>> {
         let (parent, last) = self.node(directory).await?.read(|inode| (inode.parent, inode.last_position));
         let dots = [(1, directory, "."), (2, parent, "..")].into_iter().filter(|(position, ..)| *position > after);
-        let mut entries: Vec<_> = dots.map(|(position, ino, name)| (position, Listing { ino, kind: Kind::Directory, name: name.into() })).collect();
+        let mut entries: Vec<_> = dots
+            .map(|(position, ino, name)| (position, Listing { ino, kind: Kind::Directory, name: name.into() }))
+            .collect();
         if after < last {
-            let mut rows = self.pool.meta.scan(Row::Listing.of(directory)).starting_at(Row::Listing.of(directory).number(after + 1));
+            let mut rows = self
+                .pool
+                .meta
+                .scan(Row::Listing.of(directory))
+                .starting_at(Row::Listing.of(directory).number(after + 1));
             entries.extend(rows.take(most, |key, listing| Ok((key.tail::<1>()?[0], decode(listing)?))).await?);
         }
         Ok(entries)
@@ -99,7 +105,10 @@ impl Fs {
         match default_acl {
             None => inode.permissions &= !new.umask,
             Some(default_acl) => {
-                xattrs.extend(acl::inherit(&default_acl, &mut inode.permissions)?.map(|access| (acl::ACCESS, Bytes::from(access))));
+                xattrs.extend(
+                    acl::inherit(&default_acl, &mut inode.permissions)?
+                        .map(|access| (acl::ACCESS, Bytes::from(access))),
+                );
                 xattrs.extend((new.kind == Kind::Directory).then_some((acl::DEFAULT, default_acl)));
             }
         }
@@ -167,16 +176,31 @@ impl Fs {
 /// What a new inode takes from its maker and its directory.
 pub(super) fn inherit(parent: &Node, new: &NewNode) -> Inode {
     let (now, Caller { uid, gid, other_gid }) = (Time::now(), new.caller);
-    let (shared_group, copies) = parent.read(|parent| ((parent.permissions & SETGID != 0).then_some(parent.gid), parent.copies));
+    let (shared_group, copies) =
+        parent.read(|parent| ((parent.permissions & SETGID != 0).then_some(parent.gid), parent.copies));
     let mut permissions = new.permissions;
     match shared_group {
         Some(_) if new.kind == Kind::Directory => permissions |= SETGID,
-        Some(group) if permissions & GROUP_EXECUTE != 0 && uid != 0 && gid != group && other_gid != Some(group) => permissions &= !SETGID,
+        Some(group) if permissions & GROUP_EXECUTE != 0 && uid != 0 && gid != group && other_gid != Some(group) => {
+            permissions &= !SETGID
+        }
         _ => {}
     }
     let (accessed, modified, changed, born) = (now, now, now, now);
     let gid = shared_group.unwrap_or(gid);
-    Inode { kind: new.kind, permissions, uid, gid, device: new.device, accessed, modified, changed, born, copies, ..Inode::default() }
+    Inode {
+        kind: new.kind,
+        permissions,
+        uid,
+        gid,
+        device: new.device,
+        accessed,
+        modified,
+        changed,
+        born,
+        copies,
+        ..Inode::default()
+    }
 }
 
 pub(super) fn require_removable(node: &Node, as_directory: bool) -> Result {
@@ -189,7 +213,14 @@ pub(super) fn require_removable(node: &Node, as_directory: bool) -> Result {
 }
 
 /// Enters a name: last, or at the position of one that it replaces, so that a listing under way misses neither.
-pub(super) fn attach(transaction: &mut Transaction<'_>, parent: &Node, name: &[u8], node: &Node, position: Option<u64>, now: Time) {
+pub(super) fn attach(
+    transaction: &mut Transaction<'_>,
+    parent: &Node,
+    name: &[u8],
+    node: &Node,
+    position: Option<u64>,
+    now: Time,
+) {
     let kind = node.read(|inode| inode.kind);
     let position = parent.update(transaction, |parent| {
         (parent.size, parent.modified, parent.changed) = (parent.size + 1, now, now);
@@ -201,10 +232,20 @@ pub(super) fn attach(transaction: &mut Transaction<'_>, parent: &Node, name: &[u
     });
     node.update(transaction, |inode| (inode.parent, inode.position, inode.changed) = (parent.ino, position, now));
     transaction.put(Row::Name.of(parent.ino).bytes(name), &Entry { ino: node.ino, position });
-    transaction.put(Row::Listing.of(parent.ino).number(position), &Listing { ino: node.ino, kind, name: Bytes::copy_from_slice(name) });
+    transaction.put(
+        Row::Listing.of(parent.ino).number(position),
+        &Listing { ino: node.ino, kind, name: Bytes::copy_from_slice(name) },
+    );
 }
 
-pub(super) fn detach(transaction: &mut Transaction<'_>, parent: &Node, name: &[u8], node: &Node, position: u64, now: Time) {
+pub(super) fn detach(
+    transaction: &mut Transaction<'_>,
+    parent: &Node,
+    name: &[u8],
+    node: &Node,
+    position: u64,
+    now: Time,
+) {
     let is_directory = node.read(|inode| inode.kind == Kind::Directory);
     parent.update(transaction, |parent| {
         (parent.size, parent.modified, parent.changed) = (parent.size.saturating_sub(1), now, now);

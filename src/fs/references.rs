@@ -62,7 +62,7 @@ impl Fs {
         transaction.put(Row::Orphan.of(ino), &());
         self.pool.expect_freeing();
         let references = &mut *self.references.lock();
-        if references.count(ino) == 0 { self.pool.reap_later(ino) } else { drop(references.nameless.insert(ino)) }
+        if references.count(ino) == 0 { self.pool.reap_later(ino) } else { _ = references.nameless.insert(ino) }
     }
 
     pub(super) fn adopt(&self, transaction: &mut Transaction<'_>, ino: Ino) {

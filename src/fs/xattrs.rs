@@ -46,7 +46,9 @@ impl Fs {
     pub async fn set_xattr(&self, ino: Ino, name: &[u8], mut value: Option<&[u8]>, how: XattrWrite) -> Result {
         let is_acl = name == acl::ACCESS || name == acl::DEFAULT;
         match value {
-            _ if !is_acl && !NAMESPACES.iter().any(|namespace| name.starts_with(namespace)) => return Err(Errno::OPNOTSUPP),
+            _ if !is_acl && !NAMESPACES.iter().any(|namespace| name.starts_with(namespace)) => {
+                return Err(Errno::OPNOTSUPP);
+            }
             Some(value) if value.len() > LARGEST_VALUE => return Err(Errno::TOOBIG),
             Some(_) => self.admit_growth().await?,
             None => self.pool.meta.admit().await?,
@@ -73,7 +75,9 @@ impl Fs {
             Some(value) => transaction.put_bytes(key, value),
             None => transaction.delete(key),
         }
-        node.update(&mut transaction, |inode| (inode.permissions, inode.xattr_names, inode.changed) = (permissions, names, Time::now()));
+        node.update(&mut transaction, |inode| {
+            (inode.permissions, inode.xattr_names, inode.changed) = (permissions, names, Time::now())
+        });
         Ok(())
     }
 }

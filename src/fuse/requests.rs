@@ -40,7 +40,14 @@ fn entry(reply: ReplyEntry, found: &Attributes) {
 }
 
 fn created(reply: ReplyCreate, made: &Attributes) {
-    reply.created_with_ttls(&attr_ttl(made), &FOREVER, &attr(made), generation(made), FileHandle(0), FopenFlags::FOPEN_KEEP_CACHE);
+    reply.created_with_ttls(
+        &attr_ttl(made),
+        &FOREVER,
+        &attr(made),
+        generation(made),
+        FileHandle(0),
+        FopenFlags::FOPEN_KEEP_CACHE,
+    );
 }
 
 fn data(reply: ReplyData, pieces: &Pieces) {
@@ -56,7 +63,13 @@ fn sized(reply: ReplyXattr, room: u32, value: &[u8]) {
 }
 
 fn new_node(kind: Kind, mode: Mode, umask: Mode, owner: Owner) -> NewNode {
-    NewNode { kind, permissions: mode.bits(), umask: umask.bits(), caller: convert::caller(owner), ..NewNode::default() }
+    NewNode {
+        kind,
+        permissions: mode.bits(),
+        umask: umask.bits(),
+        caller: convert::caller(owner),
+        ..NewNode::default()
+    }
 }
 
 fn owned(name: &OsStr) -> Vec<u8> {

@@ -33,8 +33,11 @@ impl Server {
     }
 
     /// Starts `work` here, and has `answer` called wherever it ends.
-    pub fn serve<T, F>(self: &Arc<Self>, work: impl FnOnce(Arc<Server>) -> F, answer: impl FnOnce(fs::Result<T>) + Send + 'static)
-    where
+    pub fn serve<T, F>(
+        self: &Arc<Self>,
+        work: impl FnOnce(Arc<Server>) -> F,
+        answer: impl FnOnce(fs::Result<T>) + Send + 'static,
+    ) where
         F: Future<Output = fs::Result<T>> + Send + 'static,
     {
         self.running.fetch_add(1, SeqCst);
@@ -55,7 +58,9 @@ impl Server {
             return;
         }
         let start = Instant::now();
-        while poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&Timespec::default())) == Ok(0) && start.elapsed() < LINGER {
+        while poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+            && start.elapsed() < LINGER
+        {
             std::thread::yield_now();
         }
         self.lingering.store(false, SeqCst);

@@ -73,14 +73,16 @@ impl Mount {
         ];
         config.mount_options.extend(options.flags.iter().map(|name| flag(name)));
         config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
-        config.n_threads = Some((std::thread::available_parallelism().map_or(1, usize::from) / 2).clamp(1, MOST_THREADS));
+        config.n_threads =
+            Some((std::thread::available_parallelism().map_or(1, usize::from) / 2).clamp(1, MOST_THREADS));
         let server = Server::new(fs);
         let session = Session::new(Requests(server.clone()), mountpoint, &config)?;
         let _ = server.device.set(session.as_fd().try_clone_to_owned()?);
         let session = session.spawn()?;
         // Only root may, and the default serves too.
         let device = rustix::fs::stat(mountpoint)?.st_dev;
-        let setting = format!("/sys/class/bdi/{}:{}/read_ahead_kb", rustix::fs::major(device), rustix::fs::minor(device));
+        let setting =
+            format!("/sys/class/bdi/{}:{}/read_ahead_kb", rustix::fs::major(device), rustix::fs::minor(device));
         let _ = std::fs::write(setting, READ_AHEAD_KIB.to_string());
         Ok(Mount { server, session: Mutex::new(Some(session)) })
     }

@@ -7,7 +7,7 @@ use super::replica::{Applied, Opening, Replica};
 use super::{Key, Meta};
 use crate::disk::{Disk, Fault, Lane, Outcome};
 use crate::ids::DiskId;
-use crate::io::Volume;
+use crate::io::{Latch, Volume};
 use std::sync::Arc;
 
 const ROWS_PER_STEP: usize = 20_000;
@@ -20,11 +20,11 @@ impl Meta {
     /// Builds a replica on a disk that has none in use, and lists it. Only one may be built at a time.
     ///
     /// It is copied in steps between checkpoints, and takes part in those, so that writers are never held up for long.
-    pub async fn add_replica(&self, disk: &Arc<Disk>) -> Outcome {
+    pub async fn add_replica(&self, disk: &Arc<Disk>, cancel: &Latch) -> Outcome {
         self.settle_roster().await?;
         let replica = Arc::new(disk.unless_hung(open_replica(&self.members, disk, Opening::Create)).await?);
         *self.stores.lock().await = Some(replica.clone());
-        let copied = self.copy_rows(&replica).await;
+        let copied = self.copy_rows(&replica, cancel).await;
 
         let mut rebuilding = self.stores.lock().await;
         let mut newcomer = rebuilding.take();
@@ -41,11 +41,11 @@ impl Meta {
         self.settle_roster().await
     }
 
-    async fn copy_rows(&self, replica: &Arc<Replica>) -> Outcome {
+    async fn copy_rows(&self, replica: &Arc<Replica>, cancel: &Latch) -> Outcome {
         let mut next = Some(Key::default());
         while let Some(from) = next {
             let rebuilding = self.stores.lock().await;
-            rebuilding.as_ref().ok_or(Fault::Absent)?;
+            rebuilding.as_ref().filter(|_| !cancel.is_set()).ok_or(Fault::Absent)?;
             let replicas = self.live.lock().replicas.clone();
             let slice =
                 self.ask(&replicas, Lane::Foreground, move |view| view.slice(&Key::default(), &from, ROWS_PER_STEP));
@@ -70,6 +70,10 @@ impl Meta {
         if self.members.roster().replicas.contains(&disk.id) {
             return Ok(());
         }
+        Meta::remove_files(disk).await
+    }
+
+    pub async fn remove_files(disk: &Arc<Disk>) -> Outcome {
         disk.ledger.lock().metadata_bytes = 0;
         disk.unless_hung(disk.commit(Lane::Foreground, Replica::remove)).await
     }

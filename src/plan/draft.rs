@@ -41,6 +41,8 @@ pub struct Node {
     pub gauge: Gauge,
     /// The most that `used` may become.
     pub ceiling: f64,
+    /// Bytes that the draft sends to a forming site, and that may have to wait here for a disk that it lacks.
+    withheld: f64,
     /// What is used by anything but chunks.
     pub foreign: f64,
     pub chunks: u64,
@@ -67,6 +69,7 @@ impl Node {
             mark: disk.mark,
             gauge: Gauge::of(disk),
             ceiling: disk.used.saturating_add(disk.room) as f64,
+            withheld: 0.0,
             foreign: disk.used as f64,
             chunks: disk.chunks,
             heir: None,
@@ -84,7 +87,7 @@ impl Node {
     pub fn headroom(&self, urgency: Urgency) -> f64 {
         let most =
             if urgency == Urgency::Rebalance { self.ceiling.min(FULL * self.gauge.capacity) } else { self.ceiling };
-        (most - self.gauge.used).max(0.0)
+        (most - self.gauge.used - self.withheld).max(0.0)
     }
 
     pub fn excess(&self) -> f64 {
@@ -101,6 +104,8 @@ pub struct Site {
     pub gauge: Gauge,
     pub groups: usize,
     pub forming: bool,
+    /// Bytes that donors may still give it. A forming site takes no more than its share.
+    pub allowance: f64,
     pub dissolving: bool,
     /// It has a vacancy or a dead disk.
     pub bereft: bool,
@@ -114,6 +119,9 @@ pub struct Draft<'a> {
     pub nodes: Vec<Node>,
     pub sites: Vec<Site>,
     pub moves: Vec<Move>,
+    /// The largest chunk size. A new move must narrow its gap even at this size: sizes are only averages, and chasing
+    /// the difference between two of them would trade chunks back and forth.
+    pub grain: f64,
     /// Chunks of each class that have not moved, and may.
     resting: Vec<u64>,
     /// The number of copies that most bytes ask for.
@@ -144,6 +152,7 @@ impl<'a> Draft<'a> {
             nodes: (0..=last.0).map(|_| Node::new(&lost)).collect(),
             sites: Vec::new(),
             moves: Vec::new(),
+            grain: 1.0,
             resting: snapshot.classes.iter().map(|(_, tally)| tally.chunks).collect(),
             usual_copies: 1,
         };
@@ -171,9 +180,10 @@ impl<'a> Draft<'a> {
     fn shelve_classes(&mut self) {
         let mut bytes_by_copies = [0.0; 256];
         for (index, (class, tally)) in
-            self.snapshot.classes.iter().enumerate().filter(|(_, (_, tally))| tally.bytes > 0)
+            self.snapshot.classes.iter().enumerate().filter(|(_, (_, tally))| tally.bytes > 0 && tally.chunks > 0)
         {
             bytes_by_copies[usize::from(class.wanted)] += tally.bytes as f64;
+            self.grain = self.grain.max(self.size(Lot(index as u32)));
             for &disk in &class.disks {
                 self[disk].foreign -= tally.bytes as f64;
                 self[disk].shelves[Shelf::Resting as usize].push(Lot(index as u32));
@@ -202,6 +212,7 @@ impl<'a> Draft<'a> {
                 ranking: members.keys().copied().filter(|&disk| self[disk].standing.is_writable()).collect(),
                 gauge: Gauge::new(0.0, 0.0),
                 groups: 0,
+                allowance: f64::INFINITY,
                 forming: has_whole && partial(id) && !dissolving,
                 dissolving,
                 bereft: divided && (vacant || nodes().any(|node| node.standing.is_dead() && node.heir.is_none())),
@@ -292,6 +303,11 @@ impl<'a> Draft<'a> {
         let (from, class, bytes) = (self.disks(lot).clone(), self.class(lot), self.size(lot) * chunks as f64);
         difference(&from, &to).for_each(|disk| self.load(disk, -bytes));
         difference(&to, &from).for_each(|disk| self.load(disk, bytes));
+        for (disks, change) in [(&from, -bytes), (&to, bytes)] {
+            if disks.iter().any(|&disk| self.is_in_forming_site(disk)) {
+                difference(self.origin(lot), disks).for_each(|disk| self[disk].withheld += change);
+            }
+        }
         match self.move_index(lot) {
             Some(index) => self.moves[index].chunks -= chunks,
             None => self.resting[class] -= chunks,
@@ -307,6 +323,10 @@ impl<'a> Draft<'a> {
         self.shelve(moving, Shelf::Moving, &to);
         self.moves.push(Move { class: class as u32, to, chunks, urgency });
         moving
+    }
+
+    fn is_in_forming_site(&self, disk: DiskId) -> bool {
+        self[disk].standing.is_writable() && self.sites[self[disk].site].forming
     }
 
     fn shelve(&mut self, lot: Lot, shelf: Shelf, disks: &[DiskId]) {

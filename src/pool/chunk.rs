@@ -86,7 +86,16 @@ pub struct ChunkState {
 
 impl Copy {
     pub fn new(disk: Arc<Disk>, serial: Serial) -> Copy {
-        Copy { disk, serial, exists: false, name_is_durable: false, unsynced: None, joining: false, charged: 0, promised: 0 }
+        Copy {
+            disk,
+            serial,
+            exists: false,
+            name_is_durable: false,
+            unsynced: None,
+            joining: false,
+            charged: 0,
+            promised: 0,
+        }
     }
 
     pub fn name(&self, key: ChunkKey) -> FileName {

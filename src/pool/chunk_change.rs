@@ -34,7 +34,15 @@ impl Pool {
 
     /// Takes whole blocks into a prepared chunk; the file's bytes in them end at `end`. Returns the blocks it gains.
     /// `margin` is room that must be left on each disk.
-    pub(super) fn accept(&self, chunk: &Arc<Chunk>, first: u32, data: Bytes, end: usize, placing: &Placing, margin: u64) -> Outcome<u32> {
+    pub(super) fn accept(
+        &self,
+        chunk: &Arc<Chunk>,
+        first: u32,
+        data: Bytes,
+        end: usize,
+        placing: &Placing,
+        margin: u64,
+    ) -> Outcome<u32> {
         let sums: SmallVec<[u32; 16]> = data.chunks(BLOCK).map(block_sum).collect();
         let run = first..first + sums.len() as u32;
         let state = &mut *chunk.state.lock();
@@ -62,7 +70,9 @@ impl Pool {
         let state = &mut *chunk.state.lock();
         let mut current = BlockSet::default();
         for (block, bytes) in (first..).zip(data.chunks(BLOCK)) {
-            if state.blocks.touches(block..block + 1) && state.sums.as_ref().is_some_and(|sums| sums[block as usize] == block_sum(bytes)) {
+            if state.blocks.touches(block..block + 1)
+                && state.sums.as_ref().is_some_and(|sums| sums[block as usize] == block_sum(bytes))
+            {
                 current.insert(block..block + 1);
             }
         }
@@ -89,14 +99,18 @@ impl Pool {
     /// The files keep the blocks until this transaction is durable, so a crash finds either state whole.
     pub(super) fn cut(&self, transaction: &mut Transaction<'_>, chunk: &Arc<Chunk>, holes: &BlockSet) -> (u32, u32) {
         let state = &mut *chunk.state.lock();
-        let occupied = |state: &ChunkState| (state.occupied().count(), state.record.as_ref().map_or(0, |record| record.occupied()));
+        let occupied = |state: &ChunkState| {
+            (state.occupied().count(), state.record.as_ref().map_or(0, |record| record.occupied()))
+        };
         let before = occupied(state);
         if state.occupied().without(holes).is_empty() {
             self.discard(transaction, chunk, state);
             return before;
         }
         for run in holes.runs() {
-            state.to_punch = std::mem::take(&mut state.to_punch).with(&state.blocks.within(run.clone())).with(&state.reserved.within(run.clone()));
+            state.to_punch = std::mem::take(&mut state.to_punch)
+                .with(&state.blocks.within(run.clone()))
+                .with(&state.reserved.within(run.clone()));
             for set in [&mut state.blocks, &mut state.reserved, &mut state.guarded, &mut state.to_allocate] {
                 set.remove(run.clone());
             }
@@ -140,7 +154,13 @@ impl Pool {
         }
     }
 
-    pub(super) fn drop_copies(&self, transaction: &mut Transaction<'_>, chunk: &Chunk, state: &mut ChunkState, goes: impl Fn(&Copy) -> bool) {
+    pub(super) fn drop_copies(
+        &self,
+        transaction: &mut Transaction<'_>,
+        chunk: &Chunk,
+        state: &mut ChunkState,
+        goes: impl Fn(&Copy) -> bool,
+    ) {
         let (gone, kept): (Copies, Copies) = std::mem::take(&mut state.copies).into_iter().partition(goes);
         state.copies = kept;
         state.edits += 1;

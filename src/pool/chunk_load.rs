@@ -30,7 +30,12 @@ impl Pool {
                 return Err(Fault::Corrupt);
             }
             let charged = record.footprint(self.geometry);
-            let copy = |&(disk, serial)| Copy { exists: true, name_is_durable: true, charged, ..Copy::new(self.members.disk(disk), serial) };
+            let copy = |&(disk, serial)| Copy {
+                exists: true,
+                name_is_durable: true,
+                charged,
+                ..Copy::new(self.members.disk(disk), serial)
+            };
             state.copies = record.copies.iter().map(copy).collect();
             (state.blocks, state.guarded) = (record.blocks.clone(), record.blocks.clone());
             (state.written_generation, state.synced_generation) = (record.generation, record.generation);

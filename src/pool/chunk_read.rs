@@ -55,7 +55,8 @@ impl Pool {
             let fetched = match &errands[..] {
                 [only] => self.fetch(&reading, only).await.map(|data| parts.push((only.run.start, data))),
                 _ => {
-                    let all = try_join_all(errands.iter().map(|errand| self.fetch(&reading, errand)).collect::<Vec<_>>());
+                    let all =
+                        try_join_all(errands.iter().map(|errand| self.fetch(&reading, errand)).collect::<Vec<_>>());
                     all.await.map(|data| parts.extend(errands.iter().map(|errand| errand.run.start).zip(data)))
                 }
             };
@@ -70,7 +71,11 @@ impl Pool {
     async fn fetch(self: &Arc<Self>, reading: &Reading<'_>, errand: &Errand) -> Outcome<Pieces> {
         let outcome = self.fetch_whole(reading, errand).await;
         let local = matches!(outcome, Err(Fault::Corrupt | Fault::System(_)));
-        if !local || errand.run.len() == 1 || reading.sources.len() == 1 || reading.chunk.state.lock().edits != reading.edits {
+        if !local
+            || errand.run.len() == 1
+            || reading.sources.len() == 1
+            || reading.chunk.state.lock().edits != reading.edits
+        {
             return outcome.map(Pieces::from);
         }
         // No copy has it all, but each block may be good on one of them.
@@ -134,7 +139,9 @@ impl Pool {
 }
 
 pub fn count_damage(key: ChunkKey, copy: &Copy, fault: Fault) {
-    if matches!(fault, Fault::Corrupt | Fault::Vanished) && (copy.disk.checksum_errors.fetch_add(1, Relaxed) + 1).is_power_of_two() {
+    if matches!(fault, Fault::Corrupt | Fault::Vanished)
+        && (copy.disk.checksum_errors.fetch_add(1, Relaxed) + 1).is_power_of_two()
+    {
         log::warn!("disk {}: {}: {fault}", copy.disk.path(), copy.name(key).path());
     }
 }
@@ -142,14 +149,21 @@ pub fn count_damage(key: ChunkKey, copy: &Copy, fault: Fault) {
 type Parts = SmallVec<[(u32, Pieces); 1]>;
 
 /// What is in memory, and what must be fetched. `None` if that takes checksums that are not loaded.
-fn plan(chunk: &Arc<Chunk>, run: Run, lane: Lane, prefer: Option<DiskId>) -> Option<(Reading<'_>, Parts, SmallVec<[Errand; 1]>)> {
+fn plan(
+    chunk: &Arc<Chunk>,
+    run: Run,
+    lane: Lane,
+    prefer: Option<DiskId>,
+) -> Option<(Reading<'_>, Parts, SmallVec<[Errand; 1]>)> {
     let state = chunk.state.lock();
     let (mut stored, mut parts) = (state.blocks.within(run.clone()), Parts::new());
     for (held, data) in state.held.within(run) {
         parts.push((held.start, data.into()));
         stored.remove(held);
     }
-    let errand = |run: Run| Some(Errand { sums: Sums::from_slice(&state.sums.as_ref()?[run.start as usize..run.end as usize]), run });
+    let errand = |run: Run| {
+        Some(Errand { sums: Sums::from_slice(&state.sums.as_ref()?[run.start as usize..run.end as usize]), run })
+    };
     let errands = stored.pieces((Buffer::LARGEST / BLOCK) as u32).into_iter().map(errand).collect::<Option<_>>()?;
     Some((Reading { chunk, sources: state.sources(prefer), edits: state.edits, lane }, parts, errands))
 }

@@ -22,7 +22,13 @@ impl Pool {
                 }
                 let body = state.chunk_blocks.map_or(state.inode.body, |blocks| Body::Chunks { blocks });
                 let part = |bytes: &[u8]| Bytes::copy_from_slice(&bytes[clip(&range, bytes.len())]);
-                (range.clone(), state.size, state.stored_version, body, state.small.as_ref().map(|small| part(&small.bytes)))
+                (
+                    range.clone(),
+                    state.size,
+                    state.stored_version,
+                    body,
+                    state.small.as_ref().map(|small| part(&small.bytes)),
+                )
             };
             let read = match (small, body) {
                 (Some(bytes), _) => return Ok(padded(bytes.into(), &range)),

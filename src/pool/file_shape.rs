@@ -26,7 +26,8 @@ pub enum Seek {
 impl Pool {
     /// The first `most` of a file's chunks in a range, recorded or not.
     pub(super) async fn chunk_indexes(&self, node: &Node, range: Range<u64>, most: usize) -> Outcome<Vec<u64>> {
-        let mut indexes: BTreeSet<u64> = node.state.lock().touched.range(range.clone()).map(|(index, _)| *index).take(most).collect();
+        let mut indexes: BTreeSet<u64> =
+            node.state.lock().touched.range(range.clone()).map(|(index, _)| *index).take(most).collect();
         let first = Row::Chunk.chunk(ChunkKey { ino: node.ino, index: range.start });
         let mut rows = self.meta.scan(Row::Chunk.of(node.ino)).starting_at(first);
         for _ in 0..most {
@@ -61,7 +62,11 @@ impl Pool {
             return Ok(());
         }
         let chunk_size = self.geometry.chunk_size();
-        let indexes = if is_chunked { self.chunk_indexes(node, size / chunk_size..u64::MAX, usize::MAX).await? } else { Vec::new() };
+        let indexes = if is_chunked {
+            self.chunk_indexes(node, size / chunk_size..u64::MAX, usize::MAX).await?
+        } else {
+            Vec::new()
+        };
         let mut steps = indexes.chunks(CUT_AT_ONCE);
         let last_step = steps.next().unwrap_or(&[]);
         for step in steps.rev() {
@@ -98,7 +103,13 @@ impl Pool {
     }
 
     /// Makes a hole of the blocks that start in `range`, and does `also` in the same transaction.
-    async fn cut_chunks(&self, node: &Node, indexes: &[u64], range: Range<u64>, also: impl FnOnce(&mut Transaction<'_>)) -> Outcome {
+    async fn cut_chunks(
+        &self,
+        node: &Node,
+        indexes: &[u64],
+        range: Range<u64>,
+        also: impl FnOnce(&mut Transaction<'_>),
+    ) -> Outcome {
         let mut chunks: Vec<(Arc<Chunk>, Run)> = Vec::new();
         for &index in indexes {
             let base = index * self.geometry.chunk_size();
@@ -133,7 +144,11 @@ impl Pool {
         }
         if start < end {
             let chunk_size = self.geometry.chunk_size();
-            for step in self.chunk_indexes(node, start / chunk_size..end.div_ceil(chunk_size), usize::MAX).await?.chunks(CUT_AT_ONCE) {
+            for step in self
+                .chunk_indexes(node, start / chunk_size..end.div_ceil(chunk_size), usize::MAX)
+                .await?
+                .chunks(CUT_AT_ONCE)
+            {
                 self.cut_chunks(node, step, start..end, |transaction| node.update(transaction, |_| ())).await?;
                 self.meta.admit().await?;
             }
@@ -149,7 +164,8 @@ impl Pool {
         let key = |index| ChunkKey { ino: node.ino, index };
         self.making_room(node, key(u64::MAX), || async { self.could_hold(node, &range) }).await?;
         for (done, (index, bytes)) in self.geometry.spans(range.clone()).enumerate() {
-            self.making_room(node, key(index), || self.reserve_span(node, key(index), Geometry::covering(&bytes))).await?;
+            self.making_room(node, key(index), || self.reserve_span(node, key(index), Geometry::covering(&bytes)))
+                .await?;
             if (done + 1) % RESERVE_AT_ONCE == 0 {
                 self.publish(node, false).await?;
                 self.meta.admit().await?;
@@ -164,7 +180,12 @@ impl Pool {
         Ok(())
     }
 
-    async fn making_room<F: Future<Output = Outcome>>(self: &Arc<Self>, node: &Arc<Node>, key: ChunkKey, work: impl Fn() -> F) -> Outcome {
+    async fn making_room<F: Future<Output = Outcome>>(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        key: ChunkKey,
+        work: impl Fn() -> F,
+    ) -> Outcome {
         let mut attempt = 0;
         loop {
             match work().await {
@@ -216,7 +237,8 @@ impl Pool {
                 (index, offset) = (next, offset.max(next * chunk_size));
             }
             let chunk = self.chunk(ChunkKey { ino: node.ino, index }).await?;
-            let (state, rest) = (chunk.state.lock(), (offset % chunk_size / BLOCK_BYTES) as u32..self.geometry.blocks());
+            let (state, rest) =
+                (chunk.state.lock(), (offset % chunk_size / BLOCK_BYTES) as u32..self.geometry.blocks());
             let candidates = if target == Seek::Data { state.blocks.within(rest) } else { state.blocks.gaps(rest) };
             if let Some(run) = candidates.runs().next() {
                 return Ok(Some(offset.max(index * chunk_size + u64::from(run.start) * BLOCK_BYTES)));

@@ -28,7 +28,8 @@ impl Incoming {
         let mut pieces = SmallVec::new();
         while !data.is_empty() {
             let to_border = (geometry.chunk_size() - offset % geometry.chunk_size()) as usize;
-            let (now, later) = data.split_at(data.len().min(to_border).min(Buffer::LARGEST / 2 - offset as usize % BLOCK));
+            let (now, later) =
+                data.split_at(data.len().min(to_border).min(Buffer::LARGEST / 2 - offset as usize % BLOCK));
             pieces.push(Incoming::new(offset, now));
             (offset, data) = (offset + now.len() as u64, later);
         }
@@ -56,7 +57,11 @@ type Refusal = (Fault, Option<Incoming>);
 
 impl Pool {
     /// Returns the bytes written, which are fewer than asked only if the rest failed.
-    pub async fn write(self: &Arc<Self>, node: &Arc<Node>, pieces: impl IntoIterator<Item = Incoming>) -> Outcome<usize> {
+    pub async fn write(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        pieces: impl IntoIterator<Item = Incoming>,
+    ) -> Outcome<usize> {
         self.meta.admit().await?;
         let mut written = 0;
         for piece in pieces {
@@ -107,10 +112,16 @@ impl Pool {
             let state = node.state.lock();
             state.failure.map_or(Ok(()), |fault| Err((fault, None)))?;
             let adjoins = piece.offset < (state.small_len().next_multiple_of(BLOCK) + BLOCK) as u64;
-            (state.chunk_blocks.is_none() && piece.end() <= self.geometry.small_file() as u64 && adjoins, piece.offset > state.size)
+            (
+                state.chunk_blocks.is_none() && piece.end() <= self.geometry.small_file() as u64 && adjoins,
+                piece.offset > state.size,
+            )
         };
         if stays_small {
-            return self.write_small(node, piece.offset as usize, piece.data()).await.map_err(|fault| (fault, Some(piece)));
+            return self
+                .write_small(node, piece.offset as usize, piece.data())
+                .await
+                .map_err(|fault| (fault, Some(piece)));
         }
         let ready = async {
             self.move_to_chunks(node).await?;
@@ -158,7 +169,11 @@ impl Pool {
 
     pub(super) fn placing_for(&self, node: &Node) -> Placing {
         let state = node.state.lock();
-        Placing { copies: state.inode.copies, bytes: self.geometry.footprint(self.geometry.blocks()), previous: state.last_placed.clone() }
+        Placing {
+            copies: state.inode.copies,
+            bytes: self.geometry.footprint(self.geometry.blocks()),
+            previous: state.last_placed.clone(),
+        }
     }
 
     pub(super) fn note_touched(&self, node: &Arc<Node>, state: &mut NodeState, chunk: &Arc<Chunk>, added: u32) {
@@ -189,7 +204,8 @@ impl Pool {
                 self.relieve(budget / 4);
             }
             let patience = std::time::Duration::from_millis(100);
-            if has_room() || Box::pin(crate::io::within(patience, until(&self.memory.freed, has_room))).await.is_some() {
+            if has_room() || Box::pin(crate::io::within(patience, until(&self.memory.freed, has_room))).await.is_some()
+            {
                 return;
             }
         }
@@ -230,7 +246,9 @@ impl Pool {
                     self.require_room(state.inode.copies, room as u64)?;
                 }
                 let in_memory = state.small.take().map(|small| small.bytes);
-                if let Some(mut bytes) = in_memory.or(loaded.take()).or_else(|| (state.small_len() == 0).then(Arc::default)) {
+                if let Some(mut bytes) =
+                    in_memory.or(loaded.take()).or_else(|| (state.small_len() == 0).then(Arc::default))
+                {
                     let contents: &mut Vec<u8> = Arc::make_mut(&mut bytes);
                     contents.resize(len, 0);
                     contents[at..at + data.len()].copy_from_slice(data);
@@ -265,7 +283,8 @@ impl Pool {
             let mut buffer = Incoming::new(0, &contents).buffer;
             buffer[contents.len()..].fill(0);
             let weight = buffer.capacity();
-            let added = self.accept(&chunk, 0, self.memory.hold(buffer, weight), contents.len(), &self.placing_for(node), 0)?;
+            let added =
+                self.accept(&chunk, 0, self.memory.hold(buffer, weight), contents.len(), &self.placing_for(node), 0)?;
             first = Some((chunk, added));
         }
         let state = &mut *node.state.lock();

@@ -49,6 +49,7 @@ pub struct Staged {
     chunk: Arc<Chunk>,
     arrivals: Copies,
     to: DiskSet,
+    lane: Lane,
     generation: Serial,
 }
 
@@ -82,13 +83,16 @@ impl Pool {
     pub async fn stage(self: &Arc<Self>, key: ChunkKey, order: &Order) -> Outcome<Option<Staged>> {
         let chunk = self.chunk(key).await?;
         let adds = order.to.iter().filter(|disk| !order.from.disks.contains(disk));
-        let mut arrivals: Copies = adds.map(|disk| Copy::new(self.members.disk(*disk), self.members.serial())).collect();
+        let mut arrivals: Copies =
+            adds.map(|disk| Copy::new(self.members.disk(*disk), self.members.serial())).collect();
         if arrivals.is_empty() && !order.salvage && !self.verify(key, order.lane).await?.lost.is_empty() {
             // The copy that would be dropped may be the one that is not at hand, and good.
             return Err(Fault::Corrupt);
         }
         match self.prepare(&chunk, order.lane).await {
-            Err(_) if order.salvage => drop(chunk.state.lock().sums.get_or_insert_with(|| vec![0; self.geometry.blocks() as usize])),
+            Err(_) if order.salvage => {
+                drop(chunk.state.lock().sums.get_or_insert_with(|| vec![0; self.geometry.blocks() as usize]))
+            }
             prepared => prepared?,
         }
         let (head, blocks, occupied, generation) = {
@@ -113,9 +117,10 @@ impl Pool {
             pipes.iter().for_each(Pipe::end);
             read
         };
-        let writes = arrivals.iter_mut().zip(&pipes).map(|(copy, pipe)| self.write_from(key, copy, &occupied, pipe, order));
+        let writes =
+            arrivals.iter_mut().zip(&pipes).map(|(copy, pipe)| self.write_from(key, copy, &occupied, pipe, order));
         let (read, written) = join(reading, join_all(writes.collect::<Vec<_>>())).await;
-        let staged = Staged { chunk, arrivals, to: order.to.clone(), generation };
+        let staged = Staged { chunk, arrivals, to: order.to.clone(), lane: order.lane, generation };
         match read.and(written.into_iter().collect()) {
             Ok(()) => Ok(Some(staged)),
             Err(fault) => {
@@ -125,7 +130,14 @@ impl Pool {
         }
     }
 
-    async fn read_into(self: &Arc<Self>, chunk: &Arc<Chunk>, head: Pieces, mut blocks: BlockSet, order: &Order, pipes: &[Pipe]) -> Outcome {
+    async fn read_into(
+        self: &Arc<Self>,
+        chunk: &Arc<Chunk>,
+        head: Pieces,
+        mut blocks: BlockSet,
+        order: &Order,
+        pipes: &[Pipe],
+    ) -> Outcome {
         // The copy that is going, which leaves the others' disks to their users.
         let source = {
             let state = chunk.state.lock();
@@ -152,7 +164,13 @@ impl Pool {
         }
     }
 
-    async fn read_for_move(self: &Arc<Self>, chunk: &Arc<Chunk>, run: Run, order: &Order, source: DiskId) -> Outcome<(u64, Pieces)> {
+    async fn read_for_move(
+        self: &Arc<Self>,
+        chunk: &Arc<Chunk>,
+        run: Run,
+        order: &Order,
+        source: DiskId,
+    ) -> Outcome<(u64, Pieces)> {
         let position = self.geometry.position(run.start);
         match self.read_blocks(chunk, run.clone(), order.lane, Some(source)).await {
             Err(_) if order.salvage => {}
@@ -166,7 +184,14 @@ impl Pool {
         Ok((position, salvaged))
     }
 
-    async fn write_from(&self, key: ChunkKey, copy: &mut Copy, occupied: &BlockSet, pipe: &Pipe, order: &Order) -> Outcome {
+    async fn write_from(
+        &self,
+        key: ChunkKey,
+        copy: &mut Copy,
+        occupied: &BlockSet,
+        pipe: &Pipe,
+        order: &Order,
+    ) -> Outcome {
         let (disk, name, lane) = (copy.disk.clone(), copy.name(key), order.lane);
         (copy.exists, copy.unsynced, copy.joining) = (true, Some(disk.tenure()), true);
         let from = |block| if block == 0 { 0 } else { self.geometry.position(block) };
@@ -200,28 +225,30 @@ impl Pool {
         written
     }
 
-    pub fn abandon(&self, staged: Staged) {
+    fn abandon(&self, staged: Staged) {
         let state = &mut *staged.chunk.state.lock();
         state.watch.take_if(|watch| watch.targets.iter().copied().eq(staged.arrivals.iter().map(|copy| copy.serial)));
         self.throw_away(staged.chunk.key, staged.arrivals);
     }
 
     /// Syncs many staged chunks together and lists their new copies. The old ones are then garbage.
-    pub async fn switch(self: &Arc<Self>, staged: Vec<Staged>, lane: Lane) -> Vec<(ChunkKey, Outcome)> {
-        let each = stream::iter(staged).map(|staged| async move { (staged.chunk.key, self.switch_one(staged, lane).await) });
+    pub async fn switch(self: &Arc<Self>, staged: Vec<Staged>) -> Vec<(ChunkKey, Outcome)> {
+        let each = stream::iter(staged).map(|staged| async move { (staged.chunk.key, self.switch_one(staged).await) });
         each.buffer_unordered(SYNCS_AT_ONCE).collect().await
     }
 
-    async fn switch_one(self: &Arc<Self>, mut staged: Staged, lane: Lane) -> Outcome {
-        let chunk = staged.chunk.clone();
+    async fn switch_one(self: &Arc<Self>, mut staged: Staged) -> Outcome {
+        let (chunk, lane) = (staged.chunk.clone(), staged.lane);
         let sync = async |copy: &mut Copy| {
             let (disk, name) = (copy.disk.clone(), copy.name(chunk.key));
-            disk.unless_hung(async { disk.sync_chunk(disk.open_chunk(name, lane).await?, None, true, lane).await }).await?;
+            disk.unless_hung(async { disk.sync_chunk(disk.open_chunk(name, lane).await?, None, true, lane).await })
+                .await?;
             copy.name_is_durable = true;
             let is_sound = copy.unsynced.take() == Some(disk.tenure()) && disk.condition().is_writable();
             is_sound.then_some(()).ok_or(Fault::Absent)
         };
-        let synced: Outcome = join_all(staged.arrivals.iter_mut().map(|copy| sync(copy)).collect::<Vec<_>>()).await.into_iter().collect();
+        let synced: Outcome =
+            join_all(staged.arrivals.iter_mut().map(|copy| sync(copy)).collect::<Vec<_>>()).await.into_iter().collect();
         if let Err(fault) = synced.and(self.meta.admit().await) {
             self.abandon(staged);
             return Err(fault);
@@ -282,7 +309,8 @@ impl Pool {
         leaving.sort_by_key(|copy| std::cmp::Reverse(copy.disk.condition()));
         let surplus = state.copies.len().saturating_sub(to.len());
         let mut leaving: Vec<_> = leaving.into_iter().take(surplus).map(|copy| copy.serial).collect();
-        if !state.copies.iter().any(|copy| !leaving.contains(&copy.serial) && copy.disk.condition() <= Condition::Slow) {
+        if !state.copies.iter().any(|copy| !leaving.contains(&copy.serial) && copy.disk.condition() <= Condition::Slow)
+        {
             leaving.clear();
         }
         self.drop_copies(transaction, chunk, state, |copy| leaving.contains(&copy.serial));

@@ -1,7 +1,7 @@
 //! Opening a pool, which is refused where it would not be safe, and closing it.
 
-use super::registry::Registry;
 use super::Pool;
+use super::registry::Registry;
 use crate::disk::{self, Condition, DiscoveryError, Fault, Members, Outcome, Shared};
 use crate::ids::DiskId;
 use crate::io::{self, Host, Workers};
@@ -50,19 +50,33 @@ fn name_all(members: &Members, disks: impl Iterator<Item = DiskId>) -> String {
 
 impl Pool {
     /// Finds the pool and recovers its metadata. Nothing is written unless it opens.
-    pub async fn open(workers: Arc<Workers>, host: Arc<dyn Host>, source: &[PathBuf], access: Access) -> Result<Arc<Pool>, OpenError> {
+    pub async fn open(
+        workers: Arc<Workers>,
+        host: Arc<dyn Host>,
+        source: &[PathBuf],
+        access: Access,
+    ) -> Result<Arc<Pool>, OpenError> {
         let shared = Shared::new(workers, access.read_only);
         let gathering = disk::gather(&shared, &host, source, access.degraded).await?;
-        let (missing, confirmed): (Vec<_>, _) = (gathering.missing().map(|member| member.id).collect(), gathering.confirmed);
+        let (missing, confirmed): (Vec<_>, _) =
+            (gathering.missing().map(|member| member.id).collect(), gathering.confirmed);
         let members = Members::assemble(shared, host, gathering).await;
         let names = name_all(&members, missing.iter().copied());
         if !missing.is_empty() && !confirmed && !access.degraded {
             return Err(OpenError::Unconfirmed(names));
         }
-        let no_metadata = |cause| OpenError::NoMetadata { disks: name_all(&members, members.roster().replicas.iter().copied()), cause };
+        let no_metadata = |cause| OpenError::NoMetadata {
+            disks: name_all(&members, members.roster().replicas.iter().copied()),
+            cause,
+        };
         let meta = Meta::open(members.clone()).await.map_err(no_metadata)?;
         let is_out_of_reach = |disks: &[DiskId]| !disks.is_empty() && disks.iter().all(|disk| missing.contains(disk));
-        let chunks = meta.census().iter().filter(|(class, _)| is_out_of_reach(&class.disks)).map(|(_, tally)| tally.chunks).sum();
+        let chunks = meta
+            .census()
+            .iter()
+            .filter(|(class, _)| is_out_of_reach(&class.disks))
+            .map(|(_, tally)| tally.chunks)
+            .sum();
         if chunks > 0 && !access.degraded {
             return Err(OpenError::OnlyCopy { missing: names, chunks });
         }

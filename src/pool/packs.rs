@@ -65,7 +65,9 @@ impl Pool {
     pub(super) fn pack_later(self: &Arc<Self>, node: &Arc<Node>) {
         self.pending.lock().small.entry(node.ino).or_insert_with(|| node.clone());
         self.chores.pack.ring();
-        if self.memory.small.load(SeqCst) as u64 >= self.geometry.chunk_size() * self.members.roster().members.len().min(4) as u64 {
+        if self.memory.small.load(SeqCst) as u64
+            >= self.geometry.chunk_size() * self.members.roster().members.len().min(4) as u64
+        {
             self.pack_soon();
         }
     }
@@ -92,7 +94,8 @@ impl Pool {
             let mut blocks = 0;
             let fits = |(count, lodger): &(usize, &Lodger)| {
                 blocks += lodger.blocks();
-                lodger.copies == first.copies && blocks + Tenant::table_blocks(count + 1) <= self.geometry.blocks() as usize
+                lodger.copies == first.copies
+                    && blocks + Tenant::table_blocks(count + 1) <= self.geometry.blocks() as usize
             };
             let (pack, later) = rest.split_at(rest.iter().enumerate().take_while(fits).count().max(1));
             packs.push(self.store(pack));
@@ -106,7 +109,13 @@ impl Pool {
         let state = &mut *node.state.lock();
         let bytes = state.small.as_ref()?.bytes.clone();
         if bytes.len() > TINY {
-            return Some(Lodger { node: node.clone(), bytes, size: state.size, version: state.version, copies: state.inode.copies });
+            return Some(Lodger {
+                node: node.clone(),
+                bytes,
+                size: state.size,
+                version: state.version,
+                copies: state.inode.copies,
+            });
         }
         self.store_inline(&mut transaction, node.ino, state, &bytes);
         state.small = None;
@@ -135,10 +144,12 @@ impl Pool {
     }
 
     async fn write_pack(self: &Arc<Self>, lodgers: &[Lodger]) -> Outcome {
-        let tenants: Vec<_> = lodgers.iter().map(|lodger| Tenant { ino: lodger.node.ino, len: lodger.bytes.len() as u32 }).collect();
+        let tenants: Vec<_> =
+            lodgers.iter().map(|lodger| Tenant { ino: lodger.node.ino, len: lodger.bytes.len() as u32 }).collect();
         let table_blocks = Tenant::table_blocks(tenants.len());
         let blocks = table_blocks + lodgers.iter().map(Lodger::blocks).sum::<usize>();
-        let mut image = postcard::to_extend(&tenants, Vec::with_capacity(blocks * BLOCK)).expect("numbers always encode");
+        let mut image =
+            postcard::to_extend(&tenants, Vec::with_capacity(blocks * BLOCK)).expect("numbers always encode");
         image.resize(table_blocks * BLOCK, 0);
         for lodger in lodgers {
             image.extend_from_slice(&lodger.bytes);
@@ -148,7 +159,11 @@ impl Pool {
         let chunk = self.chunk(ChunkKey { ino: Ino::PACKS, index: self.members.serial().0 }).await?;
         self.prepare(&chunk, Lane::Foreground).await?;
         let _flushing = chunk.flushing.lock().await;
-        let placing = Placing { copies: lodgers[0].copies, bytes: self.geometry.footprint(blocks as u32), previous: Default::default() };
+        let placing = Placing {
+            copies: lodgers[0].copies,
+            bytes: self.geometry.footprint(blocks as u32),
+            previous: Default::default(),
+        };
         let mut next = 0;
         let accepted = Buffer::copies_of(&image).iter().try_for_each(|piece| {
             next += self.accept(&chunk, next, piece.clone(), image.len(), &placing, 0)?;
@@ -165,7 +180,12 @@ impl Pool {
             self.discard(&mut transaction, &chunk, &mut chunk.state.lock());
             return written;
         }
-        let record = ChunkRecord { blocks: BlockSet::of(0..blocks as u32), verified: unix_now(), tenants: lodgers.len() as u32, ..ChunkRecord::default() };
+        let record = ChunkRecord {
+            blocks: BlockSet::of(0..blocks as u32),
+            verified: unix_now(),
+            tenants: lodgers.len() as u32,
+            ..ChunkRecord::default()
+        };
         chunk.state.lock().log(&mut transaction, chunk.key, record);
         let (pack, mut first) = (chunk.key.index, table_blocks as u32);
         for lodger in lodgers {

@@ -83,13 +83,19 @@ impl Pool {
         };
         drop(writing);
 
-        let syncs: Vec<_> = candidates.iter().map(|candidate| self.write_back(&candidate.chunk, Goal::Durable)).collect();
-        let synced = stream::iter(syncs).buffer_unordered(CHUNKS_AT_ONCE).fold(Ok(()), |all, one| async move { all.and(one) }).await;
+        let syncs: Vec<_> =
+            candidates.iter().map(|candidate| self.write_back(&candidate.chunk, Goal::Durable)).collect();
+        let synced = stream::iter(syncs)
+            .buffer_unordered(CHUNKS_AT_ONCE)
+            .fold(Ok(()), |all, one| async move { all.and(one) })
+            .await;
         if let Err(fault) = synced {
             {
                 let state = &mut *node.state.lock();
                 state.failure = Some(fault);
-                state.touched.extend(candidates.into_iter().map(|candidate| (candidate.chunk.key.index, candidate.chunk)));
+                state
+                    .touched
+                    .extend(candidates.into_iter().map(|candidate| (candidate.chunk.key.index, candidate.chunk)));
             }
             self.note_damage(node.ino);
             return Err(fault);
@@ -103,7 +109,10 @@ impl Pool {
             if listed.is_empty() && reserved.is_empty() {
                 continue;
             }
-            let old = chunk_state.record.clone().unwrap_or_else(|| ChunkRecord { verified: unix_now(), ..ChunkRecord::default() });
+            let old = chunk_state
+                .record
+                .clone()
+                .unwrap_or_else(|| ChunkRecord { verified: unix_now(), ..ChunkRecord::default() });
             blocks = blocks.saturating_sub(old.occupied().into());
             let record = ChunkRecord { blocks: listed, reserved, ..old };
             blocks += u64::from(record.occupied());
@@ -137,7 +146,13 @@ impl Pool {
     }
 
     /// `bytes` are the file's present contents.
-    pub(super) fn store_inline(&self, transaction: &mut Transaction<'_>, ino: Ino, state: &mut NodeState, bytes: &[u8]) {
+    pub(super) fn store_inline(
+        &self,
+        transaction: &mut Transaction<'_>,
+        ino: Ino,
+        state: &mut NodeState,
+        bytes: &[u8],
+    ) {
         self.replace_body(transaction, ino, state, Body::Inline { len: bytes.len() as u32 });
         transaction.put_bytes(Row::Data.of(ino), bytes);
         (state.inode.size, state.stored_version) = (state.size, state.version);

@@ -40,7 +40,11 @@ impl Streams {
     fn follow(&mut self, read: &Range<u64>, slack: u64) -> &mut Stream {
         let near = self.0.iter().rposition(|stream| stream.next.abs_diff(read.start) <= slack);
         let stream = match near.map(|position| self.0.remove(position)) {
-            Some(known) => Stream { next: known.next.max(read.end), run: known.run + (read.end - read.start).max(slack / 4), ..known },
+            Some(known) => Stream {
+                next: known.next.max(read.end),
+                run: known.run + (read.end - read.start).max(slack / 4),
+                ..known
+            },
             None => Stream { id: fastrand::u32(..), next: read.end, run: 0, fetched_to: 0 },
         };
         if self.0.len() == STREAMS_PER_FILE {
@@ -151,7 +155,7 @@ impl Pool {
             let chunk = pool.chunk(key).await.ok();
             let source = chunk.as_ref().and_then(|chunk| choose_source(chunk));
             let disk = source.map(|source| pool.members.disk(source));
-            disk.iter().for_each(|disk| drop(disk.reading_ahead.fetch_add(new.len(), Relaxed)));
+            disk.iter().for_each(|disk| _ = disk.reading_ahead.fetch_add(new.len(), Relaxed));
             let (pool, chunk, disk) = (&pool, &chunk, &disk);
             let fill = new.into_iter().map(|(run, segment)| async move {
                 let read = async {
@@ -161,21 +165,28 @@ impl Pool {
                     Some((chunk, edits, data))
                 };
                 segment.data.get_or_init(|| read).await;
-                disk.iter().for_each(|disk| drop(disk.reading_ahead.fetch_sub(1, Relaxed)));
+                disk.iter().for_each(|disk| _ = disk.reading_ahead.fetch_sub(1, Relaxed));
             });
             join_all(fill.collect::<Vec<_>>()).await;
         });
     }
 
     /// Reads from a chunk, through what was fetched ahead where that is still good. `is_last` ends a stream.
-    pub(super) async fn read_span(self: &Arc<Self>, key: ChunkKey, bytes: Range<usize>, is_last: bool) -> Outcome<Pieces> {
+    pub(super) async fn read_span(
+        self: &Arc<Self>,
+        key: ChunkKey,
+        bytes: Range<usize>,
+        is_last: bool,
+    ) -> Outcome<Pieces> {
         let (size, mut data, mut next) = (self.segment_size() as usize, Pieces::default(), bytes.start);
         while next < bytes.end {
             let (base, end) = (next / size * size, bytes.end.min((next / size + 1) * size));
             let is_spent = is_last || end.next_multiple_of(BLOCK) == base + size;
             let Some(segment) = self.segment((key, next / size), is_spent) else { break };
             match segment.data.wait().await {
-                Some((chunk, edits, fetched)) if chunk.state.lock().edits == *edits => data.append(fetched.slice(next - base..end - base)),
+                Some((chunk, edits, fetched)) if chunk.state.lock().edits == *edits => {
+                    data.append(fetched.slice(next - base..end - base))
+                }
                 _ => {
                     self.ahead.lock().segments.remove(&(key, next / size));
                     break;
@@ -208,7 +219,9 @@ impl Pool {
 fn choose_source(chunk: &Chunk) -> Option<DiskId> {
     let state = &mut *chunk.state.lock();
     let least_busy = state.complete().min_by_key(|copy| (copy.disk.condition(), copy.disk.reading_ahead.load(Relaxed)));
-    let kept = state.complete().find(|copy| Some(copy.disk.id) == state.favourite && copy.disk.reading_ahead.load(Relaxed) > 0);
+    let kept = state
+        .complete()
+        .find(|copy| Some(copy.disk.id) == state.favourite && copy.disk.reading_ahead.load(Relaxed) > 0);
     state.favourite = kept.or(least_busy).map(|copy| copy.disk.id);
     state.favourite
 }

@@ -56,7 +56,11 @@ impl Pool {
     /// Queues what a crash or a shutdown left undone.
     pub(super) async fn resume_reclaiming(&self) -> Outcome {
         let orphans = self.meta.scan(Row::Orphan.key()).all(|key, _| key.last_ino()).await?;
-        let vacated = self.meta.scan(Row::Freed.key()).all(|key, count| Ok((key.tail()?, crate::meta::decode::<u32>(count)?))).await?;
+        let vacated = self
+            .meta
+            .scan(Row::Freed.key())
+            .all(|key, count| Ok((key.tail()?, crate::meta::decode::<u32>(count)?)))
+            .await?;
         let mut trims = BTreeMap::new();
         for key in self.meta.scan(Row::Trim.key()).all(|key, _| key.last_chunk()).await? {
             let chunk = self.chunk(key).await?;
@@ -112,7 +116,11 @@ impl Pool {
         }
         self.resize(&node, 0).await?;
         let has_xattrs = node.read(|inode| inode.xattr_names) > 0;
-        let xattrs = if has_xattrs { self.meta.scan(Row::Xattr.of(ino)).all(|key, _| Ok(key.clone())).await? } else { Vec::new() };
+        let xattrs = if has_xattrs {
+            self.meta.scan(Row::Xattr.of(ino)).all(|key, _| Ok(key.clone())).await?
+        } else {
+            Vec::new()
+        };
         let mut transaction = self.meta.begin();
         xattrs.into_iter().chain([Row::Inode.of(ino), Row::Orphan.of(ino)]).for_each(|key| transaction.delete(key));
         transaction.count(|counters| counters.inodes = counters.inodes.saturating_sub(1));
@@ -160,7 +168,10 @@ impl Pool {
         if !garbage.is_empty() {
             self.pending.lock().last_freed = Some(Instant::now());
             self.meta.flush_all().await?;
-            join_all(garbage.into_iter().map(|(disk, garbage)| self.unlink(disk, garbage, deadline)).collect::<Vec<_>>()).await;
+            join_all(
+                garbage.into_iter().map(|(disk, garbage)| self.unlink(disk, garbage, deadline)).collect::<Vec<_>>(),
+            )
+            .await;
         }
         self.members.measure().await;
         Ok(())
@@ -172,7 +183,8 @@ impl Pool {
             let from = garbage.len().saturating_sub(UNLINKS_PER_CALL);
             let names = garbage[from..].iter().map(|garbage| garbage.name).collect();
             // A disk that is out is swept when it returns.
-            let removed = if disk.condition().is_writable() { disk.unless_hung(disk.remove_chunks(names)).await } else { Ok(()) };
+            let removed =
+                if disk.condition().is_writable() { disk.unless_hung(disk.remove_chunks(names)).await } else { Ok(()) };
             if disk.condition() == Condition::Hung || removed.is_err_and(Fault::blames_disk) {
                 break;
             }
@@ -188,6 +200,9 @@ impl Pool {
     /// deletion of.
     pub async fn sweep(&self, disk: &Arc<Disk>, lane: Lane) -> Outcome {
         for directory in disk.unless_hung(disk.chunk_directories(lane)).await? {
+            if self.stopping.is_set() {
+                return Err(Fault::Absent);
+            }
             let mut strays = Vec::new();
             for name in disk.unless_hung(disk.chunks_in(directory, lane)).await? {
                 if !self.chunk(name.key).await?.state.lock().owns(name.serial) {

@@ -70,7 +70,8 @@ impl<K: Copy + Eq + Hash, V> Slots<K, V> {
             }
             let Some(key) = self.by_age.pop_front() else { return };
             let Some(slot) = self.by_key.get_mut(&key) else { continue };
-            let in_use = Arc::strong_count(&slot.cell) > 1 || slot.cell.get().is_some_and(|value| Arc::strong_count(value) > 1);
+            let in_use =
+                Arc::strong_count(&slot.cell) > 1 || slot.cell.get().is_some_and(|value| Arc::strong_count(value) > 1);
             if std::mem::take(&mut slot.wanted_again) || in_use {
                 self.by_age.push_back(key);
             } else {

@@ -3,7 +3,7 @@
 use super::chunk::{Copies, Copy};
 use super::moves::Order;
 use super::{Node, Pool};
-use crate::disk::{Condition, Fault, Lane, Member, Outcome, Roster};
+use crate::disk::{Condition, Fault, Lane, Member, Members, Outcome, Roster};
 use crate::ids::{ChunkKey, DiskId, GroupId};
 use crate::io;
 use crate::plan::{self, DiskSet, DiskView, Placer, Placing, Snapshot, Standing};
@@ -32,41 +32,50 @@ pub struct Capacity {
     pub available: u64,
 }
 
+fn standing(members: &Members, member: &Member) -> Standing {
+    let disk = members.disk(member.id);
+    match disk.condition() {
+        Condition::Absent | Condition::Hung => {
+            let overdue = !member.offline && disk.out_for() >= members.shared.settings().grace;
+            if overdue || member.leaving || disk.is_damaged() { Standing::Lost } else { Standing::Away }
+        }
+        _ if member.offline => Standing::Away,
+        Condition::Damaged => Standing::Failing,
+        _ if member.leaving => Standing::Leaving,
+        _ if member.unswept => Standing::Recovering,
+        _ => Standing::Active,
+    }
+}
+
+/// In the roster's order. The counts of chunks are left at 0.
+pub fn views(members: &Members, roster: &Roster) -> Vec<DiskView> {
+    let mut named = BTreeMap::new();
+    let view = |(number, member): (usize, &Member)| {
+        let (usage, own) = (members.usage(member), GroupId(number as u16));
+        DiskView {
+            id: member.id,
+            group: member.group.clone().map_or(own, |name| *named.entry(name).or_insert(own)),
+            subcluster: member.subcluster,
+            standing: standing(members, member),
+            mark: member.mark,
+            capacity: usage.capacity,
+            used: usage.used,
+            room: usage.room(),
+            chunks: 0,
+            replaces: member.replaces,
+            busy: false,
+        }
+    };
+    roster.members.iter().enumerate().map(view).collect()
+}
+
 impl Pool {
     pub fn standing(&self, member: &Member) -> Standing {
-        let disk = self.members.disk(member.id);
-        match disk.condition() {
-            Condition::Absent | Condition::Hung => {
-                let overdue = !member.offline && disk.out_for() >= self.members.shared.settings().grace;
-                if overdue || member.leaving || disk.is_damaged() { Standing::Lost } else { Standing::Away }
-            }
-            Condition::Damaged => Standing::Failing,
-            _ if member.leaving => Standing::Leaving,
-            _ if member.unswept => Standing::Recovering,
-            _ => Standing::Active,
-        }
+        standing(&self.members, member)
     }
 
-    /// In the roster's order. The counts of chunks are left at 0.
     pub fn views(&self, roster: &Roster) -> Vec<DiskView> {
-        let mut named = BTreeMap::new();
-        let view = |(number, member): (usize, &Member)| {
-            let (usage, own) = (self.members.usage(member), GroupId(number as u16));
-            DiskView {
-                id: member.id,
-                group: member.group.clone().map_or(own, |name| *named.entry(name).or_insert(own)),
-                subcluster: member.subcluster,
-                standing: self.standing(member),
-                mark: member.mark,
-                capacity: usage.capacity,
-                used: usage.used,
-                room: usage.room(),
-                chunks: 0,
-                replaces: member.replaces,
-                busy: false,
-            }
-        };
-        roster.members.iter().enumerate().map(view).collect()
+        views(&self.members, roster)
     }
 
     pub fn snapshot(&self, roster: &Roster) -> Snapshot {
@@ -78,7 +87,13 @@ impl Pool {
         }
         disks.iter_mut().for_each(|disk| disk.chunks = chunks.get(&disk.id).copied().unwrap_or(0));
         let subcluster_size = crate::settings::Settings::with(&roster.settings).subcluster_size;
-        Snapshot { disks, classes, subcluster_size, vacancies: roster.vacancies.clone(), dissolving: roster.dissolving.clone() }
+        Snapshot {
+            disks,
+            classes,
+            subcluster_size,
+            vacancies: roster.vacancies.clone(),
+            dissolving: roster.dissolving.clone(),
+        }
     }
 
     pub fn set_busy(&self, disks: BTreeSet<DiskId>) {
@@ -94,7 +109,8 @@ impl Pool {
         }
         // A disk that is damaged or on its way out is better than none at all.
         if !views.iter().any(|view| matches!(view.standing, Standing::Active | Standing::Recovering)) {
-            let willing = views.iter_mut().filter(|view| matches!(view.standing, Standing::Leaving | Standing::Failing));
+            let willing =
+                views.iter_mut().filter(|view| matches!(view.standing, Standing::Leaving | Standing::Failing));
             willing.map(|view| view.standing = Standing::Active).last().ok_or(Fault::Absent)?;
         }
         placer.place(&views, self.members.shared.settings().subcluster_size, placing).ok_or(Fault::NoSpace)
@@ -117,7 +133,11 @@ impl Pool {
         let reserve = |view: &DiskView| self.members.disk(view.id).ledger.lock().usage().reserve;
         let whole_chunks = usable(&|view| view.room / self.geometry.footprint(self.geometry.blocks()));
         let free = usable(&|view| view.room).saturating_sub(self.unplaced_bytes());
-        Capacity { size: usable(&|view| view.capacity.saturating_sub(reserve(view))), free, available: free.min(whole_chunks * self.geometry.chunk_size()) }
+        Capacity {
+            size: usable(&|view| view.capacity.saturating_sub(reserve(view))),
+            free,
+            available: free.min(whole_chunks * self.geometry.chunk_size()),
+        }
     }
 
     pub(super) fn require_room(&self, copies: u8, bytes: u64) -> Outcome {
@@ -160,7 +180,7 @@ impl Pool {
         let to = self.choose_disks(&self.placing_for(node), &[])?;
         let order = Order { from, to, lane: Lane::Foreground, salvage: false, cancel: Arc::default() };
         let staged = self.stage(key, &order).await?.ok_or(Fault::NoSpace)?;
-        self.switch(vec![staged], Lane::Foreground).await.into_iter().try_for_each(|(_, outcome)| outcome)?;
+        self.switch(vec![staged]).await.into_iter().try_for_each(|(_, outcome)| outcome)?;
         self.collect_garbage(None).await
     }
 }

@@ -58,7 +58,8 @@ impl Pool {
         };
         let heads = on_all(listed.iter().map(|copy| (&copy.disk, head_of(copy))).collect()).await;
         let failure = heads.iter().find_map(|head| head.as_ref().err().copied()).unwrap_or(Fault::Absent);
-        let (copies, heads): (Copies, Vec<Head>) = listed.iter().zip(heads).filter_map(|(copy, head)| Some((copy.clone(), head.ok()?))).unzip();
+        let (copies, heads): (Copies, Vec<Head>) =
+            listed.iter().zip(heads).filter_map(|(copy, head)| Some((copy.clone(), head.ok()?))).unzip();
         let mut best = heads.first().ok_or(failure)?.clone();
         heads.iter().for_each(|head| best.mend(head));
 
@@ -76,10 +77,17 @@ impl Pool {
                     return Err(Fault::Absent);
                 }
                 for (number, block) in run.enumerate() {
-                    let versions: Vec<_> = reads.iter().filter_map(|read| block_of(read, number)).map(|bytes| (block_sum(bytes), bytes)).collect();
+                    let versions: Vec<_> = reads
+                        .iter()
+                        .filter_map(|read| block_of(read, number))
+                        .map(|bytes| (block_sum(bytes), bytes))
+                        .collect();
                     let is_vouched = |sum: u32| heads.iter().any(|head| head.sums[block as usize] == sum);
                     let votes = |sum: u32| versions.iter().filter(|version| version.0 == sum).count();
-                    let Some(&(sum, bytes)) = versions.iter().max_by_key(|(sum, _)| (is_vouched(*sum), votes(*sum))) else { continue };
+                    let Some(&(sum, bytes)) = versions.iter().max_by_key(|(sum, _)| (is_vouched(*sum), votes(*sum)))
+                    else {
+                        continue;
+                    };
                     best.sums[block as usize] = sum;
                     unverified += u64::from(!is_vouched(sum));
                     if votes(sum) < copies.len() {
@@ -151,7 +159,9 @@ impl Pool {
         if self.prepare(&chunk, lane).await.is_err() {
             return Ok(Findings { lost: blocks, ..findings });
         }
-        copies.retain(|copy| !bad_heads.iter().any(|(bad, fault)| bad.serial == copy.serial && *fault == Fault::Vanished));
+        copies.retain(|copy| {
+            !bad_heads.iter().any(|(bad, fault)| bad.serial == copy.serial && *fault == Fault::Vanished)
+        });
         if !copies.is_empty() {
             self.heal(&chunk, bad_heads.iter().map(|(copy, fault)| (copy, *fault)), None);
             findings.mendable = bad_heads.len() as u64;
@@ -223,7 +233,9 @@ impl Pool {
         let expected = |run: Run| {
             let state = chunk.state.lock();
             let stored = state.blocks.within(run.clone()).without(&state.held.blocks(run.clone()));
-            let sum = |block: u32| state.sums.as_ref().filter(|_| stored.touches(block..block + 1)).map(|sums| sums[block as usize]);
+            let sum = |block: u32| {
+                state.sums.as_ref().filter(|_| stored.touches(block..block + 1)).map(|sums| sums[block as usize])
+            };
             (run.map(sum).collect::<Vec<_>>(), state.copies.iter().map(|copy| copy.serial).collect::<Vec<_>>())
         };
         let (before, _) = expected(run.clone());
@@ -232,8 +244,12 @@ impl Pool {
         let mut suspects = if copies.is_empty() { BlockSet::of(run.clone()) } else { BlockSet::default() };
         for (copy, read) in copies.iter().zip(&reads).filter(|(copy, _)| listed.contains(&copy.serial)) {
             // A block that was written meanwhile proves nothing.
-            let steady = run.clone().enumerate().filter(|(number, _)| before[*number].is_some() && before[*number] == after[*number]);
-            let bad: Vec<_> = steady.filter(|(number, _)| block_of(read, *number).map(block_sum) != before[*number]).collect();
+            let steady = run
+                .clone()
+                .enumerate()
+                .filter(|(number, _)| before[*number].is_some() && before[*number] == after[*number]);
+            let bad: Vec<_> =
+                steady.filter(|(number, _)| block_of(read, *number).map(block_sum) != before[*number]).collect();
             if !bad.is_empty() && read.is_ok() {
                 count_damage(chunk.key, copy, Fault::Corrupt);
             }

@@ -69,43 +69,69 @@ impl Pool {
     }
 
     pub fn start_upkeep(self: &Arc<Self>) {
-        self.repeat(|pool| &pool.chores.read_ahead, PATIENCE, |pool| async move {
-            if pool.ahead.lock().expire() {
-                pool.chores.read_ahead.ring();
-            }
-        });
+        self.repeat(
+            |pool| &pool.chores.read_ahead,
+            PATIENCE,
+            |pool| async move {
+                if pool.ahead.lock().expire() {
+                    pool.chores.read_ahead.ring();
+                }
+            },
+        );
         if self.is_read_only() {
             return;
         }
-        self.repeat(|pool| &pool.meta.changed, COMMIT_DELAY, |pool| async move {
-            let _ = pool.meta.flush_all().await;
-            pool.members.measure().await;
-            pool.members.shared.news.ring();
-        });
-        self.repeat(|pool| &pool.chores.publish, PUBLISH_DELAY, |pool| async move {
-            let files: Vec<_> = pool.pending.lock().files.values().map(|(node, _)| node.clone()).collect();
-            // A task each, so that a file on a hung disk holds up no other.
-            for node in files {
-                let pool_there = pool.clone();
-                pool.workers.spawn(async move { drop(pool_there.publish_unhurried(&node).await) });
-            }
-        });
-        self.repeat(|pool| &pool.chores.pack, PUBLISH_DELAY, |pool| async move { drop(pool.pack_all().await) });
-        self.repeat(|pool| &pool.chores.reclaim, RECLAIM_DELAY, |pool| async move { drop(pool.reclaim(None).await) });
-        self.repeat(|pool| &pool.chores.seal, SEAL_AFTER / 6, |pool| async move {
-            let crowded = pool.pending.lock().marked.len() > MOST_MARKS;
-            let _ = pool.seal_idle(if crowded { SEAL_AFTER / 30 } else { SEAL_AFTER }).await;
-            if !pool.pending.lock().marked.is_empty() {
-                pool.chores.seal.ring();
-            }
-        });
+        self.repeat(
+            |pool| &pool.meta.changed,
+            COMMIT_DELAY,
+            |pool| async move {
+                let _ = pool.meta.flush_all().await;
+                pool.members.measure().await;
+                pool.members.shared.news.ring();
+            },
+        );
+        self.repeat(
+            |pool| &pool.chores.publish,
+            PUBLISH_DELAY,
+            |pool| async move {
+                let files: Vec<_> = pool.pending.lock().files.values().map(|(node, _)| node.clone()).collect();
+                // A task each, so that a file on a hung disk holds up no other.
+                for node in files {
+                    let pool_there = pool.clone();
+                    pool.workers.spawn(async move { _ = pool_there.publish_unhurried(&node).await });
+                }
+            },
+        );
+        self.repeat(|pool| &pool.chores.pack, PUBLISH_DELAY, |pool| async move { _ = pool.pack_all().await });
+        self.repeat(|pool| &pool.chores.reclaim, RECLAIM_DELAY, |pool| async move { _ = pool.reclaim(None).await });
+        self.repeat(
+            |pool| &pool.chores.seal,
+            SEAL_AFTER / 6,
+            |pool| async move {
+                let crowded = pool.pending.lock().marked.len() > MOST_MARKS;
+                let _ = pool.seal_idle(if crowded { SEAL_AFTER / 30 } else { SEAL_AFTER }).await;
+                if !pool.pending.lock().marked.is_empty() {
+                    pool.chores.seal.ring();
+                }
+            },
+        );
     }
 
     /// Does a chore `delay` after each ring of its bell. A failure is recorded where it happens.
-    fn repeat<F: Future<Output = ()> + Send>(self: &Arc<Self>, bell: fn(&Pool) -> &Bell, delay: Duration, chore: impl Fn(Arc<Pool>) -> F + Send + 'static) {
+    fn repeat<F: Future<Output = ()> + Send>(
+        self: &Arc<Self>,
+        bell: fn(&Pool) -> &Bell,
+        delay: Duration,
+        chore: impl Fn(Arc<Pool>) -> F + Send + 'static,
+    ) {
         let pool = self.clone();
         self.workers.spawn(async move {
-            while pool.stopping.unless_set(async { (bell(&pool).heard().await, io::sleep(delay).await) }).await.is_some() {
+            while pool
+                .stopping
+                .unless_set(async { (bell(&pool).heard().await, io::sleep(delay).await) })
+                .await
+                .is_some()
+            {
                 chore(pool.clone()).await;
             }
         });

@@ -68,7 +68,10 @@ impl Pool {
             let batch = match self.claim(chunk, goal)? {
                 Ok(batch) => batch,
                 Err(fence) => {
-                    self.meta.flush(fence).await.inspect_err(|fault| self.fail(chunk, &mut chunk.state.lock(), *fault))?;
+                    self.meta
+                        .flush(fence)
+                        .await
+                        .inspect_err(|fault| self.fail(chunk, &mut chunk.state.lock(), *fault))?;
                     continue;
                 }
             };
@@ -190,7 +193,10 @@ impl Pool {
     /// Records what each copy did. Fails, and changes nothing, if no complete copy took the batch.
     fn conclude(&self, chunk: &Chunk, batch: &Batch, outcomes: &[Outcome<Option<u32>>]) -> Outcome {
         let results = || batch.copies.iter().zip(outcomes);
-        let missed = |copy: &Copy| results().find_map(|(sent, outcome)| outcome.err().filter(|_| sent.serial == copy.serial && batch.binds(sent)));
+        let missed = |copy: &Copy| {
+            results()
+                .find_map(|(sent, outcome)| outcome.err().filter(|_| sent.serial == copy.serial && batch.binds(sent)))
+        };
         let mut transaction = outcomes.iter().any(Result::is_err).then(|| self.meta.begin());
         let state = &mut *chunk.state.lock();
         if let Some(transaction) = &mut transaction {
@@ -201,7 +207,10 @@ impl Pool {
             self.members.shared.news.ring();
         }
         for (sent, outcome) in results() {
-            let (Some(copy), Ok(unsynced)) = (state.copies.iter_mut().find(|copy| copy.serial == sent.serial), outcome) else { continue };
+            let (Some(copy), Ok(unsynced)) = (state.copies.iter_mut().find(|copy| copy.serial == sent.serial), outcome)
+            else {
+                continue;
+            };
             if batch.binds(sent) {
                 (copy.exists, copy.unsynced) = (true, *unsynced);
                 copy.name_is_durable |= unsynced.is_none();

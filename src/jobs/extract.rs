@@ -1,0 +1,247 @@
+//! Copying a pool's tree out of whatever disks survive, with no mount and no write to them.
+
+use super::Error;
+use crate::disk::{Fault, Outcome};
+use crate::ids::Ino;
+use crate::io::{BLOCK, Host, Workers};
+use crate::meta::{Inode, Kind, Listing, Row, decode};
+use crate::pool::{Access, Node, OpenError, Pool, Seek};
+use crate::report::Extraction;
+use crate::text::Text;
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::{ffi::OsStrExt, fs::FileExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const STEP: u64 = 1 << 20;
+const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+type Written<T = ()> = std::io::Result<T>;
+
+/// Blocks the calling thread. `progress` is told the bytes done and their total.
+pub fn extract(
+    workers: &Arc<Workers>,
+    host: &Arc<dyn Host>,
+    source: &[PathBuf],
+    into: &Path,
+    progress: &dyn Fn(u64, u64),
+) -> Result<Extraction, Error> {
+    let refuse = |error| Error::Destination(Text::from_path(into), error);
+    if std::fs::read_dir(into).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(refuse(ErrorKind::DirectoryNotEmpty.into()));
+    }
+    let pool = match workers.block_on(Pool::open(
+        workers.clone(),
+        host.clone(),
+        source,
+        Access { read_only: true, degraded: true },
+    )) {
+        Err(OpenError::NoMetadata { .. }) => {
+            return super::reassemble::reassemble(workers, host, source, into, progress);
+        }
+        pool => pool?,
+    };
+    let total = pool.meta.census().iter().map(|(_, tally)| tally.bytes).sum();
+    let mut copier =
+        Copier { pool: &pool, report: Extraction::default(), linked: HashMap::new(), total, progress, unset: 0 };
+    let copied =
+        std::fs::create_dir_all(into).and_then(|()| copier.copy_tree(fs::open(into, DIRECTORY, Mode::empty())?));
+    let Copier { mut report, unset, .. } = copier;
+    if unset > 0 {
+        report
+            .notes
+            .push(format!("{unset} owners, attributes or special files could not be made here; root can make more."));
+    }
+    workers.block_on(pool.close())?;
+    copied.map(|()| report).map_err(refuse)
+}
+
+struct Copier<'a> {
+    pool: &'a Arc<Pool>,
+    report: Extraction,
+    /// Where each file with several names went first.
+    linked: HashMap<Ino, PathBuf>,
+    total: u64,
+    progress: &'a dyn Fn(u64, u64),
+    unset: u64,
+}
+
+/// A directory being copied.
+struct Level {
+    ino: Ino,
+    path: PathBuf,
+    directory: OwnedFd,
+    next_position: u64,
+    entries: std::vec::IntoIter<(u64, Listing)>,
+}
+
+impl Copier<'_> {
+    fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.pool.workers.block_on(work)
+    }
+
+    fn lose(&mut self, path: &Path) {
+        self.report.incomplete.push(Text::from_path(Path::new("/").join(path)));
+    }
+
+    fn next_entry(&self, level: &mut Level) -> Outcome<Option<Listing>> {
+        if level.entries.len() == 0 {
+            let mut rows = self
+                .pool
+                .meta
+                .scan(Row::Listing.of(level.ino))
+                .starting_at(Row::Listing.of(level.ino).number(level.next_position));
+            level.entries =
+                self.wait(rows.take(1024, |key, listing| Ok((key.tail::<1>()?[0], decode(listing)?))))?.into_iter();
+        }
+        Ok(level.entries.next().map(|(position, listing)| {
+            level.next_position = position.saturating_add(1);
+            listing
+        }))
+    }
+
+    fn copy_tree(&mut self, root: OwnedFd) -> Written {
+        let level =
+            |ino, path, directory| Level { ino, path, directory, next_position: 0, entries: Vec::new().into_iter() };
+        let (mut levels, mut entered) =
+            (vec![level(Ino::ROOT, PathBuf::new(), root.try_clone()?)], HashSet::from([Ino::ROOT]));
+        while let Some(mut here) = levels.pop() {
+            let entry = self.next_entry(&mut here).inspect_err(|_| self.lose(&here.path));
+            let Ok(Some(Listing { ino, name, .. })) = entry else {
+                if let Ok(node) = self.wait(self.pool.node(here.ino)) {
+                    self.copy_attributes(&node, &here.directory, OsStr::new("."));
+                }
+                continue;
+            };
+            // A name that was read from a disk must not lead out of the destination.
+            let is_plain = !matches!(&name[..], b"" | b"." | b"..") && !name.contains(&b'/') && !name.contains(&0);
+            let (name, node) = (OsStr::from_bytes(&name), self.wait(self.pool.node(ino)));
+            let (path, mut below) = (here.path.join(name), None);
+            match node.ok().filter(|_| is_plain) {
+                Some(node) if node.read(|inode| inode.kind) != Kind::Directory => {
+                    self.copy_leaf(&node, &root, &here.directory, path)?
+                }
+                Some(_) if entered.insert(ino) => {
+                    fs::mkdirat(&here.directory, name, Mode::RWXU)?;
+                    below = Some(level(
+                        ino,
+                        path,
+                        fs::openat(&here.directory, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?,
+                    ));
+                }
+                _ => self.lose(&path),
+            }
+            levels.extend([Some(here), below].into_iter().flatten());
+        }
+        Ok(fs::syncfs(root)?)
+    }
+
+    fn copy_leaf(&mut self, node: &Node, root: &OwnedFd, directory: &OwnedFd, path: PathBuf) -> Written {
+        let (Inode { kind, links, device, .. }, name) = (node.attributes().inode, path.file_name().unwrap_or_default());
+        self.report.files += 1;
+        if self
+            .linked
+            .get(&node.ino)
+            .is_some_and(|first| fs::linkat(root, first, directory, name, AtFlags::empty()).is_ok())
+        {
+            return Ok(());
+        }
+        let special = |file_type| fs::mknodat(directory, name, file_type, Mode::RUSR, device.into());
+        let made = match kind {
+            Kind::File | Kind::Directory => {
+                let file = fs::openat(
+                    directory,
+                    name,
+                    OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+                    Mode::RUSR | Mode::WUSR,
+                )?;
+                if !self.copy_contents(node, &file.into())? {
+                    self.lose(&path);
+                }
+                Ok(())
+            }
+            Kind::Symlink => match self.wait(self.pool.read(node, 0, BLOCK)) {
+                Ok(target) => fs::symlinkat(OsStr::from_bytes(&target.to_vec()), directory, name),
+                Err(_) => Ok(self.lose(&path)),
+            },
+            Kind::Fifo => special(FileType::Fifo),
+            Kind::Socket => special(FileType::Socket),
+            Kind::CharDevice => special(FileType::CharacterDevice),
+            Kind::BlockDevice => special(FileType::BlockDevice),
+        };
+        if made.is_ok() {
+            self.copy_attributes(node, directory, name)
+        } else {
+            self.unset += 1
+        }
+        if links > 1 {
+            self.linked.insert(node.ino, path);
+        }
+        Ok(())
+    }
+
+    /// Holes stay holes, and so does what is lost. Returns whether nothing was.
+    fn copy_contents(&mut self, node: &Node, file: &File) -> Written<bool> {
+        let (mut offset, mut is_whole) = (0, true);
+        file.set_len(node.attributes().inode.size)?;
+        loop {
+            let data = self.wait(async {
+                let Some(start) = self.pool.seek(node, offset, Seek::Data).await? else { return Ok(None) };
+                Ok::<_, Fault>(self.pool.seek(node, start, Seek::Hole).await?.map(|end| start..end))
+            });
+            let Ok(Some(data)) = data else { return Ok(is_whole && data.is_ok()) };
+            for start in data.clone().step_by(STEP as usize) {
+                let end = data.end.min(start + STEP);
+                if !self.copy_range(node, file, start, end - start)? {
+                    for block in (start..end).step_by(BLOCK) {
+                        is_whole &= self.copy_range(node, file, block, (end - block).min(BLOCK as u64))?;
+                    }
+                }
+            }
+            offset = data.end;
+        }
+    }
+
+    fn copy_range(&mut self, node: &Node, file: &File, mut offset: u64, len: u64) -> Written<bool> {
+        let Ok(data) = self.wait(self.pool.read(node, offset, len as usize)) else { return Ok(false) };
+        for piece in data.iter() {
+            file.write_all_at(piece, offset)?;
+            offset += piece.len() as u64;
+        }
+        self.report.bytes += len;
+        (self.progress)(self.report.bytes, self.total.max(self.report.bytes));
+        Ok(true)
+    }
+
+    fn copy_attributes(&mut self, node: &Node, directory: &OwnedFd, name: &OsStr) {
+        let inode = node.attributes().inode;
+        let (uid, gid) = (fs::Uid::from_raw_unchecked(inode.uid), fs::Gid::from_raw_unchecked(inode.gid));
+        let is_owned = fs::chownat(directory, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW).is_ok();
+        self.unset += u64::from(!is_owned);
+        if inode.xattr_names > 0 {
+            let path = Path::new("/proc/self/fd").join(directory.as_fd().as_raw_fd().to_string()).join(name);
+            let xattrs = self.wait(
+                self.pool.meta.scan(Row::Xattr.of(node.ino)).all(|key, value| Ok((key.name().to_vec(), value.clone()))),
+            );
+            let set =
+                |(name, value): &(Vec<u8>, bytes::Bytes)| fs::lsetxattr(&path, &name[..], value, XattrFlags::empty());
+            self.unset += xattrs.map_or(1, |xattrs| xattrs.iter().map(set).filter(Result::is_err).count() as u64);
+        }
+        let [last_access, last_modification] =
+            [inode.accessed, inode.modified].map(|time| Timespec { tv_sec: time.seconds, tv_nsec: time.nanos.into() });
+        let _ =
+            fs::utimensat(directory, name, &Timestamps { last_access, last_modification }, AtFlags::SYMLINK_NOFOLLOW);
+        if inode.kind != Kind::Symlink {
+            // A file must not come to run as whoever extracted it.
+            let permissions = if is_owned { inode.permissions } else { inode.permissions & 0o1777 };
+            self.unset += u64::from(
+                fs::chmodat(directory, name, Mode::from_raw_mode(permissions.into()), AtFlags::empty()).is_err(),
+            );
+        }
+    }
+}

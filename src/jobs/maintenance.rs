@@ -1,0 +1,96 @@
+//! The commands that steer work and disks without changing which disks the pool has.
+
+use super::{Error, Jobs};
+use crate::disk::{self, Condition};
+use crate::report::Mark;
+use crate::text::Text;
+
+impl Jobs {
+    pub async fn pause(&self, paused: bool) -> Result<(), Error> {
+        self.pool.members.change(|roster| roster.paused = paused).await?;
+        if paused {
+            // Returns once the moves under way have stopped.
+            drop(self.moving.lock().await);
+        }
+        Ok(())
+    }
+
+    /// `Normal` also cancels a removal.
+    pub async fn mark(&self, disk: &Text, mark: Mark) -> Result<(), Error> {
+        let _commanding = self.commanding.lock().await;
+        let member = self.member_at(disk).await?;
+        if member.leaving && mark != Mark::Normal {
+            return Err(Error::Leaving(member.path));
+        }
+        let change = self.pool.members.change(|roster| {
+            roster.edit(member.id, |member| (member.mark, member.leaving, member.forced) = (mark, false, false));
+            for other in &mut roster.members {
+                other.replaces.take_if(|old| *old == member.id);
+            }
+            let vacancy = roster.vacancies.iter().position(|subcluster| *subcluster == member.subcluster);
+            if let Some(vacancy) =
+                vacancy.filter(|_| member.leaving && !self.pool.members.disk(member.id).condition().is_writable())
+            {
+                roster.vacancies.remove(vacancy);
+            }
+            super::layout::forget_finished(roster);
+            roster.exact_round = true;
+        });
+        Ok(change.await?)
+    }
+
+    pub async fn offline(&self, disk: &Text) -> Result<(), Error> {
+        let _commanding = self.commanding.lock().await;
+        let (pool, member) = (&self.pool, self.member_at(disk).await?);
+        pool.meta.admit().await?;
+        let disk = pool.members.disk(member.id);
+        let set_offline =
+            |offline| pool.members.change(move |roster| roster.edit(member.id, |member| member.offline = offline));
+        // First no new chunk may go there. Only then does a count of what it alone holds stay true.
+        set_offline(true).await?;
+        let _ = disk.unless_hung(pool.sync_all()).await;
+        let (_moving, _replicating) = (self.moving.lock().await, self.replicating.lock().await);
+        let chunks: u64 = self.classes_only_on(&[member.id]).iter().map(|(_, tally)| tally.chunks).sum();
+        let hidden = match pool.meta.replicas()[..] {
+            _ if chunks > 0 && disk.condition().is_reachable() => Some(format!("{chunks} chunks")),
+            [(only, _)] if only == member.id => Some("the metadata".into()),
+            _ => None,
+        };
+        if let Some(hidden) = hidden {
+            set_offline(member.offline).await?;
+            return Err(Error::WouldHide(member.path, hidden));
+        }
+        pool.meta.drop_replica(member.id).await?;
+        disk.detach().await;
+        log::info!("disk {} is offline", member.path);
+        Ok(set_offline(true).await?)
+    }
+
+    /// Takes back a disk that is offline, missing or damaged, at the path where it is now.
+    pub async fn online(&self, path: &Text) -> Result<(), Error> {
+        let _commanding = self.commanding.lock().await;
+        let (members, member) = (&self.pool.members, self.member_at(path).await?);
+        self.pool.meta.admit().await?;
+        let (disk, refuse) = (members.disk(member.id), |cause: String| Error::CannotReturn(path.clone(), cause));
+        match disk.condition() {
+            Condition::Good | Condition::Slow if !member.offline => return Ok(()),
+            _ if disk.load() > 0 && !disk.condition().is_reachable() => {
+                return Err(refuse("it has yet to answer old requests".into()));
+            }
+            _ => {}
+        }
+        let found = disk::probe(&members.shared, &members.host, &path.to_path())
+            .await
+            .map_err(|error| refuse(error.to_string()))?;
+        if !found.is(&member, &members.roster()) {
+            return Err(refuse("what is there is another disk, or was written apart from this pool".into()));
+        }
+        let _replicating = self.replicating.lock().await;
+        if self.pool.meta.replicas().len() > 1 {
+            self.pool.meta.drop_replica(member.id).await?;
+        }
+        disk.detach().await;
+        found.lock().await.map_err(|error| refuse(error.to_string()))?;
+        Ok(self.take_back(member.id, found).await?)
+    }
+}

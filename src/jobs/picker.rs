@@ -1,0 +1,150 @@
+//! Choosing which chunks of a class fill each of its transfers.
+//!
+//! They are taken evenly along the class, in file order, so that every file gives its share and ends up spread over
+//! more disks. Between subclusters they are taken from the front instead, which keeps files whole.
+
+use crate::disk::{Lane, Outcome, Pace};
+use crate::ids::ChunkKey;
+use crate::meta::{Key, Meta, Row, decode};
+use crate::plan::{Class, Crossing, Tally};
+use crate::pool::Order;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+const ROWS_AT_ONCE: usize = 256;
+
+/// One transfer, and how much of it is still to be chosen.
+pub struct Quota {
+    pub order: Arc<Order>,
+    pub crossing: Option<Crossing>,
+    /// Levelling that overshoots would have to be undone.
+    pub is_strict: bool,
+    left: u64,
+    share: f64,
+    /// In chunks, what it is owed of those that have gone by.
+    credit: f64,
+}
+
+impl Quota {
+    /// `number` staggers the quotas, so that they do not all take the same part of a file.
+    pub fn new(
+        order: Order,
+        crossing: Option<Crossing>,
+        is_strict: bool,
+        amount: Tally,
+        class: Tally,
+        number: usize,
+    ) -> Quota {
+        let share = if crossing.is_some() { 1.0 } else { amount.bytes as f64 / class.bytes.max(1) as f64 };
+        let credit = 0.05 + 0.9 * (number as f64 * 0.618).fract();
+        Quota { order: Arc::new(order), crossing, is_strict, left: amount.bytes, share, credit }
+    }
+
+    fn takes(&self, bytes: u64) -> bool {
+        self.left >= if self.is_strict { bytes } else { 1 }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Pick {
+    pub key: ChunkKey,
+    pub bytes: u64,
+    pub quota: usize,
+}
+
+pub struct Picker {
+    pub quotas: Vec<Quota>,
+    pub ready: VecDeque<Pick>,
+    prefix: Key,
+    from: Option<Key>,
+    /// Bytes of the class that have yet to go by.
+    unseen: u64,
+}
+
+impl Picker {
+    pub fn new(class: &Class, tally: Tally) -> Picker {
+        let prefix = Row::Classed.class(class);
+        Picker { quotas: Vec::new(), ready: VecDeque::new(), from: Some(prefix.clone()), prefix, unseen: tally.bytes }
+    }
+
+    /// Makes sure that `ready` has a chunk, if any is left to choose.
+    pub async fn refill(&mut self, meta: &Meta, is_barred: impl Fn(ChunkKey) -> bool) -> Outcome {
+        while self.ready.is_empty()
+            && self.quotas.iter().any(|quota| quota.left > 0)
+            && let Some(from) = self.from.take()
+        {
+            let mut rows = meta.scan(self.prefix.clone()).starting_at(from).in_lane(Lane::Background(Pace::Yielding));
+            let chunks = rows.take(ROWS_AT_ONCE, |key, bytes| Ok((key.last_chunk()?, decode::<u64>(bytes)?))).await?;
+            let last = chunks.last().filter(|_| chunks.len() == ROWS_AT_ONCE);
+            self.from = last.map(|(key, _)| self.prefix.clone().number(key.ino.0).number(key.index).successor());
+            for (key, bytes) in chunks {
+                if !is_barred(key) {
+                    self.consider(key, bytes);
+                }
+                self.unseen = self.unseen.saturating_sub(bytes);
+            }
+        }
+        Ok(())
+    }
+
+    fn consider(&mut self, key: ChunkKey, bytes: u64) {
+        self.quotas.iter_mut().for_each(|quota| quota.credit += quota.share);
+        let must_take = self.quotas.iter().map(|quota| quota.left).sum::<u64>() + bytes > self.unseen;
+        let willing = self
+            .quotas
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, quota)| quota.takes(bytes) && (must_take || quota.credit >= 1.0));
+        let most_owed = |quota: &Quota| if quota.crossing.is_some() { f64::MAX } else { quota.credit };
+        if let Some((number, quota)) =
+            willing.rev().max_by(|(_, left), (_, right)| most_owed(left).total_cmp(&most_owed(right)))
+        {
+            (quota.left, quota.credit) = (quota.left.saturating_sub(bytes), quota.credit - 1.0);
+            self.ready.push_back(Pick { key, bytes, quota: number });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::Ino;
+
+    fn picks(sizes: &[u64], amounts: &[u64]) -> Vec<(u64, usize)> {
+        let (class, total) =
+            (Class { disks: Default::default(), wanted: 1 }, Tally { chunks: 0, bytes: sizes.iter().sum() });
+        let order = Order {
+            from: class.clone(),
+            to: Default::default(),
+            lane: Lane::Foreground,
+            salvage: false,
+            cancel: Arc::default(),
+        };
+        let mut picker = Picker::new(&class, total);
+        let quota = |(number, bytes): (usize, &u64)| {
+            Quota::new(order.clone(), None, true, Tally { chunks: 0, bytes: *bytes }, total, number)
+        };
+        picker.quotas = amounts.iter().enumerate().map(quota).collect();
+        for (index, bytes) in (0..).zip(sizes) {
+            picker.consider(ChunkKey { ino: Ino(2), index }, *bytes);
+            picker.unseen -= bytes;
+        }
+        picker.ready.iter().map(|pick| (pick.key.index, pick.quota)).collect()
+    }
+
+    #[test]
+    fn a_quarter_is_every_fourth_chunk_so_that_files_spread() {
+        assert_eq!(picks(&[10; 12], &[30]), [(3, 0), (7, 0), (11, 0)]);
+    }
+
+    #[test]
+    fn quotas_that_add_up_to_the_class_take_all_of_it() {
+        let taken = picks(&[10; 9], &[20, 40, 30]);
+        assert_eq!([0, 1, 2].map(|quota| taken.iter().filter(|pick| pick.1 == quota).count()), [2, 4, 3]);
+    }
+
+    #[test]
+    fn levelling_never_takes_more_than_its_amount() {
+        assert_eq!(picks(&[100, 100, 5, 100], &[76]), [(2, 0)]);
+    }
+}

@@ -1,0 +1,153 @@
+//! The last resort, with no metadata: putting files together from what their chunk files say of themselves.
+
+use super::Error;
+use crate::disk::{self, Disk, FileName, Geometry, Head, Lane, Members, Outcome, Shared, block_sum};
+use crate::ids::{ChunkKey, Ino};
+use crate::io::{BLOCK, Buffer, Host, Workers};
+use crate::pool::{OpenError, Tenant};
+use crate::report::Extraction;
+use crate::text::Text;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const LANE: Lane = Lane::Foreground;
+
+type Copies = Vec<(Arc<Disk>, FileName)>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Block {
+    Good,
+    Hole,
+    Lost,
+}
+
+/// The best of a chunk's copies.
+struct Salvage {
+    bytes: Vec<u8>,
+    blocks: Vec<Block>,
+}
+
+async fn read_copy(geometry: Geometry, disk: &Arc<Disk>, name: FileName) -> Outcome<(Head, Vec<u8>)> {
+    let file = disk.open_chunk(name, LANE).await?;
+    let head = Head::decode(geometry, name.key, &disk.read(&file, 0, geometry.head_size(), LANE).await?);
+    let length = head.header.map_or(u64::MAX, |header| header.length.into()).min(geometry.chunk_size()) as usize;
+    let mut bytes = vec![0; length.next_multiple_of(BLOCK)];
+    for (number, piece) in bytes.chunks_mut(Buffer::LARGEST).enumerate() {
+        if let Ok(read) =
+            disk.read(&file, geometry.position((number * Buffer::LARGEST / BLOCK) as u32), piece.len(), LANE).await
+        {
+            piece.copy_from_slice(&read);
+        }
+    }
+    Ok((head, bytes))
+}
+
+/// The newest head says what each block should be, and any copy may supply it.
+async fn salvage(geometry: Geometry, copies: &Copies) -> Option<Salvage> {
+    let mut read = Vec::new();
+    for (disk, name) in copies {
+        read.extend(disk.unless_hung(read_copy(geometry, disk, *name)).await);
+    }
+    read.sort_by_key(|(head, _)| std::cmp::Reverse(head.header.map(|header| header.generation)));
+    let (mut head, mut bytes) = read.first()?.clone();
+    read.iter().for_each(|(other, _)| head.mend(other));
+    let judge = |(number, block): (usize, &mut [u8])| {
+        let versions = read.iter().filter_map(|(_, bytes)| bytes.get(number * BLOCK..(number + 1) * BLOCK));
+        match versions.into_iter().find(|version| block_sum(version) == head.sums[number]) {
+            Some(good) => block.copy_from_slice(good),
+            None if block.iter().all(|byte| *byte == 0) && head.sums[number] == 0 => return Block::Hole,
+            None => return Block::Lost,
+        }
+        Block::Good
+    };
+    let blocks = bytes.chunks_mut(BLOCK).enumerate().map(judge).collect();
+    bytes.truncate(head.header.map_or(usize::MAX, |header| header.length as usize));
+    Some(Salvage { bytes, blocks })
+}
+
+async fn inventory(members: &Members) -> BTreeMap<ChunkKey, Copies> {
+    let mut chunks: BTreeMap<ChunkKey, Copies> = BTreeMap::new();
+    for disk in members.disks() {
+        for directory in disk.unless_hung(disk.chunk_directories(LANE)).await.unwrap_or_default() {
+            for name in disk.unless_hung(disk.chunks_in(directory, LANE)).await.unwrap_or_default() {
+                chunks.entry(name.key).or_default().push((disk.clone(), name));
+            }
+        }
+    }
+    chunks
+}
+
+fn open(into: &Path, ino: Ino, replace: bool) -> std::io::Result<File> {
+    File::options().write(true).create(true).truncate(replace).mode(0o600).open(into.join(ino.to_string()))
+}
+
+pub fn reassemble(
+    workers: &Arc<Workers>,
+    host: &Arc<dyn Host>,
+    source: &[PathBuf],
+    into: &Path,
+    progress: &dyn Fn(u64, u64),
+) -> Result<Extraction, Error> {
+    let shared = Shared::new(workers.clone(), true);
+    let gathering = workers.block_on(disk::gather(&shared, host, source, true)).map_err(OpenError::from)?;
+    let members = workers.block_on(Members::assemble(shared, host.clone(), gathering));
+    let (geometry, chunks) = (members.roster().chunk_size, workers.block_on(inventory(&members)));
+    let (mut files, mut incomplete, mut bytes) = (BTreeMap::new(), BTreeSet::new(), 0);
+    let mut copy_all = || {
+        std::fs::create_dir_all(into)?;
+        // Packs sort first, oldest first, so that whatever a file became later replaces what it was.
+        for (done, (key, copies)) in (0..).zip(&chunks) {
+            progress(done * geometry.chunk_size(), chunks.len() as u64 * geometry.chunk_size());
+            let salvage = workers
+                .block_on(salvage(geometry, copies))
+                .unwrap_or(Salvage { bytes: Vec::new(), blocks: vec![Block::Lost] });
+            if key.ino == Ino::PACKS {
+                for (Tenant { ino, len }, first) in Tenant::list(&salvage.bytes).unwrap_or_default() {
+                    // A file that has left the pack fails its checksums.
+                    let is_there = salvage
+                        .blocks
+                        .iter()
+                        .skip(first)
+                        .take((len as usize).div_ceil(BLOCK))
+                        .all(|block| *block == Block::Good);
+                    if let Some(contents) =
+                        salvage.bytes.get(first * BLOCK..first * BLOCK + len as usize).filter(|_| is_there)
+                    {
+                        open(into, ino, true)?.write_all_at(contents, 0)?;
+                        files.insert(ino, None);
+                        bytes += u64::from(len);
+                    }
+                }
+                continue;
+            }
+            let Some(base) = key.index.checked_mul(geometry.chunk_size()) else { continue };
+            let previous = files.insert(key.ino, Some(key.index)).flatten();
+            let file = open(into, key.ino, previous.is_none())?;
+            if salvage.blocks.contains(&Block::Lost) || previous != key.index.checked_sub(1) {
+                incomplete.insert(key.ino);
+            }
+            file.set_len(base + salvage.bytes.len() as u64)?;
+            for ((offset, block), _) in (base..)
+                .step_by(BLOCK)
+                .zip(salvage.bytes.chunks(BLOCK))
+                .zip(&salvage.blocks)
+                .filter(|(_, state)| **state == Block::Good)
+            {
+                file.write_all_at(block, offset)?;
+                bytes += block.len() as u64;
+            }
+        }
+        Ok(rustix::fs::syncfs(File::open(into)?)?)
+    };
+    copy_all().map_err(|error| Error::Destination(Text::from_path(into), error))?;
+    let mut report = Extraction { files: files.len() as u64, bytes, by_inode: true, ..Extraction::default() };
+    incomplete.into_iter().for_each(|ino| report.incomplete.push(format!("/{ino}").into()));
+    report.notes.push(
+        "Names, and files of up to 1 KiB, were in the metadata and are lost. A missing last chunk cannot be noticed."
+            .into(),
+    );
+    Ok(report)
+}

@@ -1,0 +1,82 @@
+//! The end of a removal: an emptied disk is wiped and struck off the roster.
+
+use super::Jobs;
+use crate::disk::{Lane, Member, Outcome, Pace};
+use crate::ids::{ChunkKey, DiskId};
+use crate::meta::Row;
+use crate::plan::{Class, Standing};
+
+impl Jobs {
+    /// Returns whether anything changed.
+    pub(super) async fn finish_removals(&self) -> Outcome<bool> {
+        if !self.pool.members.roster().members.iter().any(|member| member.leaving) {
+            return Ok(false);
+        }
+        // Chunks that were placed before a removal began count only once they are recorded.
+        let recorded = self.pool.meta.census();
+        let _ = self.pool.sync_all().await;
+        let holds = |census: &[(Class, _)], disk| census.iter().any(|(class, _)| class.disks.contains(&disk));
+
+        let _commanding = self.commanding.lock().await;
+        let (roster, mut changed) = (self.pool.members.roster(), false);
+        for member in roster.members.iter().filter(|member| member.leaving) {
+            if member.forced && matches!(self.pool.standing(member), Standing::Failing | Standing::Lost) {
+                self.give_up_copies_on(member.id).await?;
+            }
+            if self.is_needed(member.id) {
+                changed |= !holds(&recorded, member.id) && holds(&self.pool.meta.census(), member.id);
+            } else {
+                self.release(member).await?;
+                changed = true;
+            }
+        }
+        Ok(changed)
+    }
+
+    pub(super) async fn chunks_in(&self, class: &Class) -> Outcome<Vec<ChunkKey>> {
+        self.pool
+            .meta
+            .scan(Row::Classed.class(class))
+            .in_lane(Lane::Background(Pace::Unyielding))
+            .all(|key, _| key.last_chunk())
+            .await
+    }
+
+    async fn give_up_copies_on(&self, disk: DiskId) -> Outcome {
+        for ino in self.files_only_on(&[disk]).await? {
+            self.pool.note_damage(ino);
+        }
+        for (class, _) in self.pool.meta.census().iter().filter(|(class, _)| class.disks.contains(&disk)) {
+            for key in self.chunks_in(class).await? {
+                self.pool.give_up(key, disk).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn release(&self, member: &Member) -> Outcome {
+        let (members, disk) = (&self.pool.members, self.pool.members.disk(member.id));
+        self.pool.meta.flush_all().await?;
+        self.pool.collect_garbage(None).await?;
+        if disk.condition().is_reachable() {
+            let wiped =
+                disk.unless_hung(disk.remove_all_chunks()).await.and(self.pool.meta.remove_leftovers(&disk).await);
+            if disk.condition().is_writable() {
+                wiped?;
+            }
+        }
+        members
+            .change(|roster| {
+                roster.members.retain(|other| other.id != member.id);
+                for other in &mut roster.members {
+                    other.replaces.take_if(|old| *old == member.id);
+                }
+                super::layout::forget_finished(roster);
+                roster.exact_round = true;
+            })
+            .await?;
+        members.dismiss(&disk).await;
+        log::info!("disk {} has left the pool, and is safe to unplug", member.path);
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Keeping three sound replicas of the metadata, on disks that are staying, in different groups where there are any.
+
+use super::{Again, Jobs};
+use crate::disk::Outcome;
+use crate::ids::DiskId;
+use crate::plan::{DiskView, Standing};
+use std::cmp::Reverse;
+
+const REPLICAS: usize = 3;
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Add(DiskId),
+    Drop(DiskId),
+}
+
+/// The next change, given each replica's disk and whether it is tainted. `needed` is the size of a replica.
+pub fn next_step(disks: &[DiskView], replicas: &[(DiskId, bool)], needed: u64) -> Option<Step> {
+    let is_staying = |disk: &&DiskView| matches!(disk.standing, Standing::Active | Standing::Recovering);
+    let holds = |disk: &&DiskView| replicas.iter().any(|(id, _)| *id == disk.id);
+    let sound: Vec<_> = disks.iter().filter(is_staying).filter(|disk| replicas.contains(&(disk.id, false))).collect();
+    let fellows =
+        |disk: &DiskView| sound.iter().filter(|other| other.id != disk.id && other.group == disk.group).count();
+    let candidates =
+        disks.iter().filter(is_staying).filter(|disk| !holds(disk) && (disk.room > needed || sound.len() < 2));
+    let candidate = candidates.min_by_key(|disk| (fellows(disk), Reverse(disk.room)));
+    let crowded = sound.iter().max_by_key(|disk| (fellows(disk), Reverse(disk.room)));
+    let unsound = replicas.iter().map(|(id, _)| *id).find(|id| sound.iter().all(|disk| disk.id != *id));
+    // A disk that is out for a while gets its replica back, unless a single one would be left meanwhile.
+    let can_wait = sound.len() >= 2 && unsound.is_none() && disks.iter().any(|disk| disk.standing == Standing::Away);
+
+    match (candidate, crowded, unsound) {
+        (Some(new), ..) if sound.len() < REPLICAS && !can_wait => Some(Step::Add(new.id)),
+        // With no sound one, two tainted ones can still make a third between them.
+        (_, _, Some(old)) if !sound.is_empty() || replicas.iter().filter(|(_, tainted)| *tainted).count() > 1 => {
+            Some(Step::Drop(old))
+        }
+        (_, Some(old), _) if sound.len() > REPLICAS => Some(Step::Drop(old.id)),
+        (Some(new), Some(old), _) if fellows(new) == 0 && fellows(old) > 0 && !can_wait => Some(Step::Add(new.id)),
+        _ => None,
+    }
+}
+
+impl Jobs {
+    pub(super) fn replica_step(&self) -> Option<Step> {
+        let (members, replicas) = (&self.pool.members, self.pool.meta.replicas());
+        let needed =
+            replicas.iter().map(|(disk, _)| members.disk(*disk).ledger.lock().metadata_bytes).max().unwrap_or(0);
+        next_step(&self.pool.views(&members.roster()), &replicas, needed).filter(|_| self.pool.meta.failure().is_none())
+    }
+
+    pub(super) async fn keep_replicas(&self) -> Again {
+        let _replicating = self.replicating.lock().await;
+        while !self.pool.stopping.is_set()
+            && let Some(step) = self.replica_step()
+        {
+            let outcome = self.take_replica_step(&step).await;
+            self.board.lock().replica_trouble = outcome.err();
+            outcome?;
+        }
+        Ok(None)
+    }
+
+    async fn take_replica_step(&self, step: &Step) -> Outcome {
+        let (Step::Add(id) | Step::Drop(id)) = step;
+        let (meta, disk) = (&self.pool.meta, self.pool.members.disk(*id));
+        let outcome = match step {
+            Step::Add(_) => meta
+                .add_replica(&disk, &self.pool.stopping)
+                .await
+                .inspect(|()| log::info!("the metadata now has a replica on {}", disk.path())),
+            Step::Drop(_) => meta.drop_replica(*id).await,
+        };
+        if disk.condition().is_writable() {
+            let _ = meta.remove_leftovers(&disk).await;
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::GroupId;
+
+    fn settle(groups: &[u16], leaving: Option<usize>, start: &[u16]) -> Vec<u16> {
+        let mut disks: Vec<_> =
+            (0..).zip(groups).map(|(id, group)| DiskView::empty(DiskId(id), GroupId(*group), 100)).collect();
+        leaving.into_iter().for_each(|number| disks[number].standing = Standing::Leaving);
+        let mut replicas: Vec<_> = start.iter().map(|id| (DiskId(*id), false)).collect();
+        while let Some(step) = next_step(&disks, &replicas, 1) {
+            match step {
+                Step::Add(id) => replicas.push((id, false)),
+                Step::Drop(id) => replicas.retain(|(other, _)| *other != id),
+            }
+            assert!(replicas.len() >= start.len().min(groups.len() - 1), "a replica went before its successor came");
+        }
+        replicas.into_iter().map(|(id, _)| id.0).collect()
+    }
+
+    #[test]
+    fn replicas_spread_over_groups_and_leave_a_leaving_disk() {
+        assert_eq!(settle(&[0, 0, 1, 1, 2], None, &[]), [0, 2, 4]);
+        assert_eq!(settle(&[0, 0, 1, 2], None, &[0, 1, 2]), [0, 2, 3]);
+        assert_eq!(settle(&[0, 1, 2, 3], Some(0), &[0, 1, 2]), [1, 2, 3]);
+        assert_eq!(settle(&[0, 1], Some(0), &[0, 1]), [1]);
+    }
+}

@@ -1,0 +1,137 @@
+//! Verifying stored data: all of it on request, and by itself whatever has gone unverified for too long.
+
+use super::{Again, Error, Jobs};
+use crate::disk::{Lane, Outcome, Pace};
+use crate::meta::{ChunkRecord, Row, decode};
+use crate::report::{Verdict, WorkKind};
+use crate::units::unix_now;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+/// A pass also takes what falls due within this share of the interval, so that disks wake seldom.
+const EARLY: f64 = 0.1;
+/// The clock may jump, so a long wait is looked at again.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+const MOST_AT_ONCE: usize = 48;
+
+impl Jobs {
+    pub(super) async fn scrub_what_is_due(self: &Arc<Self>) -> Again {
+        let interval = self.pool.members.shared.settings().scrub_interval;
+        if interval.is_zero() {
+            return Ok(None);
+        }
+        let due = self.pool.meta.counters().oldest_verified.saturating_add(interval.as_secs());
+        if unix_now() < due {
+            return Ok(Some(Duration::from_secs(due - unix_now().min(due)).min(LONGEST_WAIT)));
+        }
+        let _scrubbing = self.scrubbing.lock().await;
+        let before = unix_now().saturating_sub(interval.mul_f64(1.0 - EARLY).as_secs());
+        let gives_way = || self.pool.members.roster().paused || self.scrubs_asked.load(SeqCst) > 0;
+        self.verify_older(before, Pace::Yielding, gives_way, &|_, _| ()).await?;
+        Ok(Some(Duration::from_secs(1)))
+    }
+
+    /// Verifies everything now. `progress` is told the bytes done and their total.
+    pub async fn scrub(self: &Arc<Self>, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict, Error> {
+        struct Asked<'a>(&'a AtomicUsize);
+        impl Drop for Asked<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, SeqCst);
+            }
+        }
+        self.scrubs_asked.fetch_add(1, SeqCst);
+        let _asked = Asked(&self.scrubs_asked);
+        let (_stepping, _scrubbing) = (self.stepping.read().await, self.scrubbing.lock().await);
+        // What cannot be synced shows as damage.
+        let _ = self.pool.sync_all().await;
+        let mut verdict =
+            self.verify_older(u64::MAX, Pace::Unyielding, || false, progress).await?.ok_or(Error::Interrupted)?;
+        let tainted = self.pool.meta.replicas().into_iter().filter(|(_, tainted)| *tainted);
+        verdict.faults.extend(
+            tainted.map(|(disk, _)| format!("The metadata on {} is damaged.", self.pool.members.disk(disk).path())),
+        );
+        if !self.pool.is_read_only() {
+            let rebuilt =
+                self.keep_replicas().await.is_ok() && self.pool.meta.replicas().iter().all(|(_, tainted)| !tainted);
+            self.pool.meta.flush_all().await?;
+            verdict.mended = rebuilt;
+        }
+        verdict.damaged_files = self.name_files(&self.pool.damaged_files()).await;
+        Ok(verdict)
+    }
+
+    /// Verifies the chunks last verified no later than `before`, and then the metadata. `None` if it was cut short;
+    /// each chunk's record says how far it got.
+    async fn verify_older(
+        self: &Arc<Self>,
+        before: u64,
+        pace: Pace,
+        gives_way: impl Fn() -> bool,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Outcome<Option<Verdict>> {
+        let total = self.pool.meta.census().iter().map(|(class, tally)| tally.bytes * class.disks.len() as u64).sum();
+        self.board.lock().work.entry(WorkKind::Scrub).or_default().expect(total);
+        let advance = |bytes| {
+            let board = &mut *self.board.lock();
+            let scrub = board.work.entry(WorkKind::Scrub).or_default();
+            scrub.advance(bytes);
+            let work = scrub.report(WorkKind::Scrub);
+            progress(work.done, work.total);
+        };
+        let verdict = self
+            .verify_chunks(before, Lane::Background(pace), || gives_way() || self.pool.stopping.is_set(), advance)
+            .await;
+        self.board.lock().work.remove(&WorkKind::Scrub);
+        verdict
+    }
+
+    async fn verify_chunks(
+        self: &Arc<Self>,
+        before: u64,
+        lane: Lane,
+        gives_way: impl Fn() -> bool,
+        advance: impl Fn(u64),
+    ) -> Outcome<Option<Verdict>> {
+        let (pool, mut oldest) = (&self.pool, unix_now());
+        let at_once = (3 * pool.members.roster().members.len()).min(MOST_AT_ONCE);
+        let (mut rows, mut running) = (pool.meta.scan(Row::Chunk.key()).in_lane(lane), FuturesUnordered::new());
+        let (mut verdict, mut lost, mut is_whole) = (Verdict::default(), BTreeMap::new(), false);
+        loop {
+            while running.len() < at_once && !is_whole && !gives_way() {
+                let Some((key, record)) = rows.next().await? else {
+                    is_whole = true;
+                    break;
+                };
+                let (key, record, pool_there) = (key.last_chunk()?, decode::<ChunkRecord>(&record)?, pool.clone());
+                let bytes = record.footprint(pool.geometry) * record.copies.len() as u64;
+                if record.verified <= before {
+                    running.push(pool.workers.launch(async move { (key, bytes, pool_there.verify(key, lane).await) }));
+                } else {
+                    oldest = oldest.min(record.verified);
+                    advance(bytes);
+                }
+            }
+            let Some((key, bytes, findings)) = running.next().await else { break };
+            let findings = findings?;
+            advance(bytes);
+            (verdict.chunks, verdict.bytes) = (verdict.chunks + 1, verdict.bytes + findings.bytes);
+            verdict.blocks_bad += findings.mendable;
+            lost.extend((!findings.lost.is_empty()).then_some((key, findings.lost)));
+        }
+        if is_whole {
+            pool.recheck_damage(lane).await?;
+        }
+        pool.owners(&lost).await?.into_iter().for_each(|ino| pool.note_damage(ino));
+        if !is_whole {
+            return Ok(None);
+        }
+        pool.meta.verify(lane).await;
+        if !pool.is_read_only() {
+            pool.meta.begin().count(|counters| counters.oldest_verified = oldest);
+        }
+        Ok(Some(verdict))
+    }
+}
