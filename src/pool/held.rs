@@ -27,10 +27,6 @@ fn part(data: &Bytes, first: u32, run: Run) -> Bytes {
 }
 
 impl Held {
-    pub fn is_empty(&self) -> bool {
-        self.extents.is_empty()
-    }
-
     /// Blocks that no write-back has taken.
     pub fn unclaimed(&self) -> u32 {
         self.unclaimed

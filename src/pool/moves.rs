@@ -91,7 +91,7 @@ impl Pool {
         }
         match self.prepare(&chunk, order.lane).await {
             Err(_) if order.salvage => {
-                drop(chunk.state.lock().sums.get_or_insert_with(|| vec![0; self.geometry.blocks() as usize]))
+                _ = chunk.state.lock().sums.get_or_insert_with(|| vec![0; self.geometry.blocks() as usize])
             }
             prepared => prepared?,
         }
