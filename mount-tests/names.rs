@@ -57,6 +57,16 @@ fn names_are_any_bytes_and_limits_give_the_usual_errors() {
 }
 
 #[test]
+fn a_file_takes_65000_links_and_no_more() {
+    on_subject(|dir| {
+        fs::write(dir.join("0"), "").unwrap();
+        let link = |number: u32| fs::hard_link(dir.join("0"), dir.join(number.to_string()));
+        (1..65_000).for_each(|number| link(number).unwrap());
+        assert_errno(link(65_000), libc::EMLINK);
+    });
+}
+
+#[test]
 fn a_listing_shows_each_lasting_entry_once_while_others_come_and_go() {
     on_subject(|dir| {
         for n in 0..3000 {

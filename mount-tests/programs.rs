@@ -14,7 +14,8 @@ fn pjdfstest() {
         let outcome = suite.arg("-p").arg(dir).arg("-s").arg(rig.dir("other")).outcome();
         let remarks: Vec<_> = outcome.stdout.lines().filter(|line| !line.ends_with(" ok")).collect();
         let passed = outcome.stdout.lines().count() - remarks.len();
-        assert!(outcome.status.success() && passed >= 385, "{}\n{}", remarks.join("\n"), outcome.stderr);
+        // Of ext4's 385 it skips the one on the most links, since the C library knows no such limit for FUSE.
+        assert!(outcome.status.success() && passed >= 384, "{}\n{}", remarks.join("\n"), outcome.stderr);
     });
 }
 

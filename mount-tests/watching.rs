@@ -19,7 +19,11 @@ fn settings_are_explained_stored_and_read_as_people_type_them() {
     with_fuse(|rig| {
         let mut pool = rig.pool(2, "");
         for setting in pool.run("get").json::<Vec<SettingValue>>() {
-            assert!(setting.value == setting.default && !setting.meaning.is_empty(), "{setting:?}");
+            // The rig makes its pools with small chunks.
+            assert!(
+                (setting.value == setting.default) != (setting.key == "chunk_size") && !setting.meaning.is_empty(),
+                "{setting:?}"
+            );
         }
         let shown_after = |size| {
             pool.run("set").arg(format!("cache.write={size}")).ok();

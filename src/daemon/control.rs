@@ -2,6 +2,7 @@
 
 use super::protocol::{Request, Response};
 use super::{socket, wire};
+use crate::text::Text;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
@@ -29,13 +30,17 @@ pub struct Control(Arc<UnixListener>);
 
 impl Control {
     /// Calls `handle` with each request, on a thread for that connection.
-    pub fn start(device: &str, handle: impl Fn(Request, Caller) + Clone + Send + 'static) -> io::Result<Control> {
+    pub fn start(
+        device: &str,
+        pool: Text,
+        handle: impl Fn(Request, Caller) + Clone + Send + 'static,
+    ) -> io::Result<Control> {
         let listener = Arc::new(socket::listen(device)?);
         let control = Control(listener.clone());
         let owner = rustix::process::geteuid().as_raw();
         thread::Builder::new().name("control".into()).spawn(move || {
             loop {
-                match listener.accept().and_then(|(stream, _)| admit(stream, owner, handle.clone())) {
+                match listener.accept().and_then(|(stream, _)| admit(stream, &pool, owner, handle.clone())) {
                     Ok(()) => {}
                     // This is how `accept` tells of a shutdown.
                     Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
@@ -56,7 +61,12 @@ impl Drop for Control {
     }
 }
 
-fn admit(stream: UnixStream, owner: u32, handle: impl FnOnce(Request, Caller) + Send + 'static) -> io::Result<()> {
+fn admit(
+    stream: UnixStream,
+    pool: &Text,
+    owner: u32,
+    handle: impl FnOnce(Request, Caller) + Send + 'static,
+) -> io::Result<()> {
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
     let user = socket::peer(&stream)?.uid();
@@ -64,7 +74,7 @@ fn admit(stream: UnixStream, owner: u32, handle: impl FnOnce(Request, Caller) + 
     // A stranger costs no thread, and nothing that it sends is read.
     if user != 0 && user != owner {
         caller.reply(&Response::Refused(format!(
-            "permission denied: only root and the user who mounted this pool (uid {owner}) may command it; use sudo"
+            "permission denied: only root and the user who mounted {pool} (uid {owner}) may command it; use sudo"
         )));
         return Ok(());
     }

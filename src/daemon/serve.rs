@@ -3,7 +3,7 @@
 use super::Error;
 use super::control::{Caller, Control};
 use super::engine::{Engine, MountPlan};
-use super::mounts::Table;
+use super::mounts::{Mount, Table};
 use super::protocol::{Request, Response};
 use super::unmount::{IfBusy, unmount, unmount_everywhere};
 use crate::text::Text;
@@ -71,7 +71,7 @@ fn attend(
     let name = Text::from_path(&plan.mountpoint);
     let mount = Table::read()?.pool_at(&plan.mountpoint).cloned().ok_or_else(|| Error::NotMounted(name.clone()))?;
     let (stop, stops) = crossbeam_channel::unbounded();
-    let _control = listen(engine, &mount.device, signals, stop).map_err(|cause| {
+    let _control = listen(engine, &mount, signals, stop).map_err(|cause| {
         detach(&mount.device);
         Error::System { action: "start the control socket", cause }
     })?;
@@ -81,7 +81,12 @@ fn attend(
     Ok(await_unmount(&mount.device, &stops))
 }
 
-fn listen(engine: &'static Engine, device: &str, mut signals: Signals, stop: Sender<Stop>) -> std::io::Result<Control> {
+fn listen(
+    engine: &'static Engine,
+    mount: &Mount,
+    mut signals: Signals,
+    stop: Sender<Stop>,
+) -> std::io::Result<Control> {
     let (on_signal, on_end) = (stop.clone(), stop.clone());
     thread::Builder::new().name("signals".into()).spawn(move || {
         for _ in &mut signals {
@@ -92,7 +97,7 @@ fn listen(engine: &'static Engine, device: &str, mut signals: Signals, stop: Sen
         engine.wait();
         let _ = on_end.send(Stop::SessionEnded);
     })?;
-    Control::start(device, move |request, caller| match request {
+    Control::start(&mount.device, mount.name(), move |request, caller| match request {
         Request::Unmount => drop(stop.send(Stop::Asked(caller))),
         request => caller.reply(&engine.answer(request)),
     })

@@ -104,10 +104,23 @@ impl Folder {
         // The foreground may wait behind this lock, so its holder must not be starved.
         Priority::Foreground.adopt();
         let _syncing = self.syncing.lock();
-        let unsynced = std::mem::take(&mut self.directories.lock().unsynced);
-        unsynced.iter().try_for_each(|directory| self.volume.sync_dir(directory)).inspect_err(|error| {
-            self.directories.lock().failure = Some(Fault::from(io::Error::from(error.kind())));
-        })
+        let mut unsynced = std::mem::take(&mut self.directories.lock().unsynced);
+        while let Some(directory) = unsynced.first() {
+            if let Err(error) = self.volume.sync_dir(directory) {
+                let (fault, directories) = (Fault::from(&error), &mut *self.directories.lock());
+                // Short of descriptors or memory, the sync was never tried, and can be.
+                if fault.blames_disk() || fault == Fault::NoSpace {
+                    directories.failure = Some(fault);
+                } else if fault == Fault::Vanished {
+                    directories.known.remove(directory);
+                    unsynced.pop_first();
+                }
+                directories.unsynced.append(&mut unsynced);
+                return Err(error);
+            }
+            unsynced.pop_first();
+        }
+        Ok(())
     }
 }
 
@@ -163,7 +176,8 @@ impl Disk {
                 return Ok(None);
             }
             let synced = folder.sync_names();
-            Ok(folder.directories.lock().failure.or(synced.err().map(Fault::from)))
+            let failure = folder.directories.lock().failure;
+            if failure.is_some() { Ok(failure) } else { synced.map(|()| None) }
         });
         name_lost.await?.map_or(Ok(()), |fault| {
             self.condemn();
@@ -189,8 +203,12 @@ impl Disk {
             names.iter().try_for_each(|name| {
                 let file = folder.open.lock().pop(&name.serial);
                 drop(file);
-                folder.directories.lock().unsynced.insert(name.directory());
-                tolerate(ErrorKind::NotFound, folder.volume.remove(&name.path()))
+                // A copy that was given up before its first write has no file, and maybe no directory.
+                let removed = folder.volume.remove(&name.path());
+                tolerate(
+                    ErrorKind::NotFound,
+                    removed.map(|()| _ = folder.directories.lock().unsynced.insert(name.directory())),
+                )
             })
         })
         .await

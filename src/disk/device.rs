@@ -1,7 +1,7 @@
 //! One member disk. All its I/O passes through here, to be limited, paced, counted and watched.
 
 use super::chunk_file::Folder;
-use super::flow::{Admission, Flow, Kind};
+use super::flow::{Admission, Flow, Kind, Silence};
 use super::label;
 use super::ledger::Ledger;
 use super::{Fault, Lane, Outcome, Pace};
@@ -186,6 +186,14 @@ impl Disk {
         self.announce();
     }
 
+    /// Clears the record of a disk that is still attached.
+    pub fn pardon(&self) {
+        let mut state = self.state.lock();
+        state.damaged = false;
+        state.recent_errors.clear();
+        self.announce();
+    }
+
     /// Closes its files and gives up its lock.
     pub async fn detach(&self) {
         let folder = self.state.lock().folder.take();
@@ -258,7 +266,12 @@ impl Disk {
 
     /// Tells the watch that a long call has just had an answer from the device.
     pub fn note_progress(&self) {
-        self.state.lock().flow.progress(Instant::now());
+        self.state.lock().flow.progress(true, Instant::now());
+    }
+
+    /// The same for a read.
+    pub fn note_read(&self) {
+        self.state.lock().flow.progress(false, Instant::now());
     }
 
     fn announce(&self) {
@@ -313,8 +326,8 @@ impl Disk {
         loop {
             io::sleep(WATCH_INTERVAL).await;
             let (timeout, mut state) = (self.shared.settings().timeout, self.state.lock());
-            let [stalled, with_idle] = state.flow.stalled(Instant::now());
-            if state.slow != (stalled > SLOW) {
+            let Silence { total, partial: stalled, with_idle } = state.flow.silence(Instant::now());
+            if state.slow != (total > SLOW) {
                 state.slow = !state.slow;
                 self.condition_changed.notify(usize::MAX);
             }

@@ -33,11 +33,17 @@ impl Fault {
 
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Fault {
+        Fault::from(&error)
+    }
+}
+
+impl From<&io::Error> for Fault {
+    fn from(error: &io::Error) -> Fault {
         match error.kind() {
             io::ErrorKind::NotFound => Fault::Vanished,
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Fault::NoSpace,
             io::ErrorKind::InvalidData => Fault::Corrupt,
-            _ => Fault::System(Errno::from_io_error(&error).unwrap_or(Errno::IO)),
+            _ => Fault::System(Errno::from_io_error(error).unwrap_or(Errno::IO)),
         }
     }
 }

@@ -62,6 +62,17 @@ struct Request {
     started: Instant,
 }
 
+/// How long requests have waited in vain.
+#[derive(Debug, Default)]
+pub struct Silence {
+    /// With no answer to any request.
+    pub total: Duration,
+    /// With none to a request of their own kind.
+    pub partial: Duration,
+    /// Like `total`, but counting requests in the idle class, which the scheduler may starve.
+    pub with_idle: Duration,
+}
+
 pub enum Admission {
     Now(Priority),
     /// Ask again after this long, or when a request ends.
@@ -77,6 +88,8 @@ pub struct Flow {
     busy_as_of: Instant,
     last_foreground: Option<Instant>,
     last_progress: Instant,
+    /// The same for writes and syncs alone. A frozen filesystem still serves reads.
+    last_change: Instant,
     next_trickle: Instant,
     /// Seconds that a small request takes, and that each byte of a large one does.
     access_time: Option<f64>,
@@ -99,6 +112,7 @@ impl Flow {
             busy_as_of: now,
             last_foreground: None,
             last_progress: now,
+            last_change: now,
             next_trickle: now,
             access_time: None,
             byte_time: None,
@@ -139,7 +153,7 @@ impl Flow {
         // With a queue, the time since the previous answer is what this one cost.
         let service = now - self.last_progress.max(request.started);
         if request.kind != Kind::Call {
-            self.progress(now);
+            self.progress(!matches!(request.kind, Kind::Read(_)), now);
         }
         let (Kind::Read(bytes) | Kind::Write(bytes)) = request.kind else { return };
         match bytes {
@@ -156,21 +170,30 @@ impl Flow {
         traffic.record(matches!(request.kind, Kind::Write(_)), bytes, now - request.started);
     }
 
-    pub fn progress(&mut self, now: Instant) {
+    pub fn progress(&mut self, is_change: bool, now: Instant) {
         self.last_progress = now;
+        if is_change {
+            self.last_change = now;
+        }
     }
 
     pub fn load(&self) -> usize {
         self.requests.len()
     }
 
-    /// How long requests have waited with no answer to any: those that the scheduler may not starve, and all.
-    pub fn stalled(&self, now: Instant) -> [Duration; 2] {
-        [false, true].map(|idle_too| {
-            let waiting = self.requests.iter().filter(|(_, request)| idle_too || request.priority != Priority::Idle);
-            let oldest = waiting.map(|(_, request)| request.started).min();
-            oldest.map_or(Duration::ZERO, |oldest| now - oldest.max(self.last_progress))
-        })
+    pub fn silence(&self, now: Instant) -> Silence {
+        let mut silence = Silence::default();
+        for (_, request) in &self.requests {
+            let since = |progress: Instant| now - request.started.max(progress);
+            silence.with_idle = silence.with_idle.max(since(self.last_progress));
+            if request.priority != Priority::Idle {
+                let own_kind =
+                    if matches!(request.kind, Kind::Read(_)) { self.last_progress } else { self.last_change };
+                silence.total = silence.total.max(since(self.last_progress));
+                silence.partial = silence.partial.max(since(own_kind));
+            }
+        }
+        silence
     }
 
     /// The idle class can starve behind a saturating load, so there a request goes in the lowest class that cannot.
@@ -262,6 +285,15 @@ mod tests {
             let share = Duration::from_millis(taken).div_duration_f64(now - start);
             assert!((0.03..0.04).contains(&share), "{share}");
         }
+    }
+
+    #[test]
+    fn reads_that_go_on_do_not_hide_a_stuck_write() {
+        let start = Instant::now();
+        let mut flow = Flow::new(start);
+        flow.begin(Kind::Write(BLOCK), Lane::Foreground, Priority::Foreground, start);
+        let now = serve(&mut flow, Kind::Read(BLOCK), Lane::Foreground, start, 30_000);
+        assert_eq!((flow.silence(now).total.as_secs(), flow.silence(now).partial.as_secs()), (0, 30));
     }
 
     #[test]

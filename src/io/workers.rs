@@ -11,7 +11,7 @@ use async_task::Runnable;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use futures_channel::oneshot;
 use rustix::event::{EventfdFlags, eventfd};
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -47,6 +47,8 @@ impl<T> Queue<T> {
 
 struct Sleeper {
     asleep: AtomicBool,
+    /// Its ring has no room, so it takes nothing from the queues however long it is awake.
+    full: AtomicBool,
     doorbell: OwnedFd,
 }
 
@@ -64,7 +66,6 @@ pub struct Workers {
 thread_local! {
     /// Tasks woken on this thread, while it is one that runs them.
     static WOKEN: RefCell<Option<VecDeque<Runnable>>> = const { RefCell::new(None) };
-    static OWNS_RING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs `work`, and then every task that it woke. They wait until then because the waker may hold a lock.
@@ -100,7 +101,10 @@ impl Workers {
             background: Queue::new(),
             calls: Queue::new(),
             idle_callers: AtomicIsize::new(0),
-            ring_workers: doorbells.into_iter().map(|doorbell| Sleeper { asleep: false.into(), doorbell }).collect(),
+            ring_workers: doorbells
+                .into_iter()
+                .map(|doorbell| Sleeper { asleep: false.into(), full: false.into(), doorbell })
+                .collect(),
             stopped: AtomicBool::new(false),
         });
         for (number, ring) in rings.into_iter().enumerate() {
@@ -221,7 +225,7 @@ impl Workers {
         let queue = if transfer.priority == Priority::Foreground { &self.foreground } else { &self.background };
         queue.push(transfer);
         fence(SeqCst);
-        let attended = OWNS_RING.get() || self.ring_workers.iter().any(|worker| !worker.asleep.load(SeqCst));
+        let attended = self.ring_workers.iter().any(|worker| !worker.asleep.load(SeqCst) && !worker.full.load(SeqCst));
         if !attended || queue.1.len() > BACKLOG {
             self.wake_one();
         }
@@ -236,7 +240,6 @@ impl Workers {
     fn drive(self: &Arc<Self>, mut ring: Ring, sleeper: &Sleeper) {
         // Gives the thread an I/O context now, which the kernel's helpers for this ring then share.
         Priority::Foreground.adopt();
-        OWNS_RING.set(true);
         let doorbell = sleeper.doorbell.as_fd();
         loop {
             while ring.has_room()
@@ -255,19 +258,21 @@ impl Workers {
                 });
                 continue;
             }
+            sleeper.full.store(!ring.has_room(), SeqCst);
             sleeper.asleep.store(ring.has_room(), SeqCst);
             fence(SeqCst);
             let nothing_queued = self.foreground.1.is_empty() && self.background.1.is_empty();
             if nothing_queued && ring.is_idle() && self.stopped.load(SeqCst) {
                 return;
             }
-            if !ring.has_room() {
+            if !ring.has_room() && !nothing_queued {
                 self.wake_one();
             }
             if nothing_queued || !ring.has_room() {
                 ring.wait(doorbell);
             }
             sleeper.asleep.store(false, SeqCst);
+            sleeper.full.store(false, SeqCst);
         }
     }
 }

@@ -167,7 +167,10 @@ impl Copier<'_> {
             }
             Kind::Symlink => match self.wait(self.pool.read(node, 0, BLOCK)) {
                 Ok(target) => fs::symlinkat(OsStr::from_bytes(&target.to_vec()), directory, name),
-                Err(_) => Ok(self.lose(&path)),
+                Err(_) => {
+                    self.lose(&path);
+                    return Ok(());
+                }
             },
             Kind::Fifo => special(FileType::Fifo),
             Kind::Socket => special(FileType::Socket),

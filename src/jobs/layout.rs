@@ -149,7 +149,7 @@ impl Jobs {
             obstacle.urgency == Urgency::Removal && !matches!(obstacle.cause, Cause::NoCopyAtHand)
         };
         if let Some((disk, obstacle)) = leaving.iter().find(is_healthy).zip(plan.obstacles.iter().find(blocks)) {
-            return Err(Error::CannotRemove(self.pool.members.disk(*disk).path(), obstacle.clone()));
+            return Err(Error::CannotRemove(self.pool.members.disk(*disk).path(), *obstacle));
         }
         let change = self.describe(&draft, &snapshot, &plan, dry_run);
         if dry_run {

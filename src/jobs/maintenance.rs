@@ -86,9 +86,12 @@ impl Jobs {
             return Err(refuse("what is there is another disk, or was written apart from this pool".into()));
         }
         let _replicating = self.replicating.lock().await;
-        if self.pool.meta.replicas().len() > 1 {
-            self.pool.meta.drop_replica(member.id).await?;
+        if self.pool.meta.replicas().iter().all(|(id, _)| *id == member.id) {
+            // The only replica is in use, and must stay open.
+            disk.pardon();
+            return Ok(members.change(|_| ()).await?);
         }
+        self.pool.meta.drop_replica(member.id).await?;
         disk.detach().await;
         found.lock().await.map_err(|error| refuse(error.to_string()))?;
         Ok(self.take_back(member.id, found).await?)

@@ -76,7 +76,7 @@ enum Event {
         order: Arc<Order>,
         needs: Vec<(Resource, usize)>,
         took: Duration,
-        outcome: Outcome<Option<Staged>>,
+        outcome: Outcome<Option<Box<Staged>>>,
     },
     Switched(Vec<(ChunkKey, Outcome)>),
 }
@@ -208,7 +208,7 @@ impl<'a> Run<'a> {
         }
         let (pool, order, started) = (self.jobs.pool.clone(), quota.order.clone(), Instant::now());
         self.running.push(Box::pin(self.jobs.pool.workers.launch(async move {
-            let outcome = pool.stage(pick.key, &order).await;
+            let outcome = pool.stage(pick.key, &order).await.map(|staged| staged.map(Box::new));
             Event::Staged { pick, order, needs, took: started.elapsed(), outcome }
         })));
         true
@@ -244,7 +244,7 @@ impl<'a> Run<'a> {
                 }
                 match outcome {
                     Ok(Some(staged)) => self.keep(
-                        staged,
+                        *staged,
                         pick.bytes * order.to.iter().filter(|disk| !order.from.disks.contains(disk)).count() as u64,
                     ),
                     Ok(None) | Err(Order::CANCELLED) => {}

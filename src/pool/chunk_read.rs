@@ -95,7 +95,7 @@ impl Pool {
         };
         let disks: SmallVec<[_; 2]> = sources.iter().map(|copy| &copy.disk).collect();
         let mut failed = Vec::new();
-        let outcome = on_any(&disks, |number| verified(number), &mut failed).await;
+        let outcome = on_any(&disks, verified, &mut failed).await;
         if !failed.is_empty() && chunk.state.lock().edits == *edits {
             let culprits = failed.iter().map(|(number, fault)| (&sources[*number], *fault));
             match &outcome {

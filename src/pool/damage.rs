@@ -33,7 +33,8 @@ impl Pool {
     pub async fn recheck_damage(self: &Arc<Self>, lane: Lane) -> Outcome {
         for ino in self.damaged_files() {
             let node = self.node(ino).await?;
-            let (mut is_whole, body) = (node.state.lock().failure.is_none(), node.read(|inode| inode.body));
+            let mut is_whole = node.state.lock().failure.is_none();
+            let body = node.read(|inode| inode.body);
             for (key, _) in self.chunks_of(&node).await? {
                 is_whole = is_whole && !hurts(body, &self.verify(key, lane).await?.lost);
             }

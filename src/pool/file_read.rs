@@ -6,7 +6,7 @@ use crate::ids::{ChunkKey, Ino};
 use crate::io::{BLOCK, Pieces};
 use crate::meta::{Body, Row};
 use bytes::Bytes;
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -48,7 +48,9 @@ impl Pool {
         match (spans.next(), spans.next()) {
             (Some(only), None) => read(only).await,
             _ => {
-                let spans = try_join_all(self.geometry.spans(range.clone()).map(read).collect::<Vec<_>>()).await?;
+                // All run to their end, since one may be settling its chunk after a crash.
+                let spans = join_all(self.geometry.spans(range.clone()).map(read).collect::<Vec<_>>()).await;
+                let spans = spans.into_iter().collect::<Outcome<Vec<_>>>()?;
                 Ok(spans.iter().flat_map(Pieces::iter).cloned().collect())
             }
         }

@@ -5,7 +5,7 @@ use super::moves::Order;
 use super::{Node, Pool};
 use crate::disk::{Condition, Fault, Lane, Member, Members, Outcome, Roster};
 use crate::ids::{ChunkKey, DiskId, GroupId};
-use crate::io;
+use crate::io::{self, BLOCK};
 use crate::plan::{self, DiskSet, DiskView, Placer, Placing, Snapshot, Standing};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub struct Placement {
 pub struct Capacity {
     pub size: u64,
     pub free: u64,
-    /// What one big file could take: the part of `free` that holds whole chunks.
+    /// What one big file could take: all its chunks but the last must be whole.
     pub available: u64,
 }
 
@@ -113,7 +113,30 @@ impl Pool {
                 views.iter_mut().filter(|view| matches!(view.standing, Standing::Leaving | Standing::Failing));
             willing.map(|view| view.standing = Standing::Active).last().ok_or(Fault::Absent)?;
         }
-        placer.place(&views, self.members.shared.settings().subcluster_size, placing).ok_or(Fault::NoSpace)
+        let (subcluster_size, mut placing) = (self.members.shared.settings().subcluster_size, placing.clone());
+        // With no room left for a whole chunk, the last one goes where it can grow most, as `df` has promised.
+        if placing.bytes < self.geometry.footprint(self.geometry.blocks())
+            && let (0, blocks @ 1..) = self.chunks_that_fit(&views, placing.copies)
+        {
+            placing.bytes = placing.bytes.max(self.geometry.footprint(blocks));
+        }
+        placer.place(&views, subcluster_size, &placing).ok_or(Fault::NoSpace)
+    }
+
+    /// How many whole chunks fit, and how many blocks one more could have.
+    fn chunks_that_fit(&self, views: &[DiskView], copies: u8) -> (u64, u32) {
+        let (whole, subcluster_size) =
+            (self.geometry.footprint(self.geometry.blocks()), self.members.shared.settings().subcluster_size);
+        let with_last = |last: u64| {
+            plan::usable(views, subcluster_size, copies, |view| {
+                view.room / whole + u64::from(view.room % whole >= last)
+            })
+        };
+        let (chunks, mut blocks) = (with_last(whole), 0);
+        for bit in (0..self.geometry.blocks().ilog2()).rev() {
+            blocks += u32::from(with_last(self.geometry.footprint(blocks + (1 << bit))) > chunks) << bit;
+        }
+        (chunks, blocks)
     }
 
     pub(super) fn place(&self, placing: &Placing, refusers: &[DiskId]) -> Outcome<Copies> {
@@ -131,12 +154,12 @@ impl Pool {
         let views = self.views(&roster);
         let usable = |of: &dyn Fn(&DiskView) -> u64| plan::usable(&views, subcluster_size, copies, of);
         let reserve = |view: &DiskView| self.members.disk(view.id).ledger.lock().usage().reserve;
-        let whole_chunks = usable(&|view| view.room / self.geometry.footprint(self.geometry.blocks()));
+        let (chunks, blocks) = self.chunks_that_fit(&views, copies);
         let free = usable(&|view| view.room).saturating_sub(self.unplaced_bytes());
         Capacity {
             size: usable(&|view| view.capacity.saturating_sub(reserve(view))),
             free,
-            available: free.min(whole_chunks * self.geometry.chunk_size()),
+            available: free.min(chunks * self.geometry.chunk_size() + u64::from(blocks) * BLOCK as u64),
         }
     }
 
