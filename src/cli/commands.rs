@@ -7,6 +7,7 @@ use super::pool::Pool;
 use super::{manual, metrics, paths, progress, render, status, top};
 use crate::daemon::protocol::Request;
 use crate::daemon::{client, engine};
+use crate::jobs::Blueprint;
 use crate::report::{Change, Health, Location, Verdict};
 use crate::text::Text;
 use std::path::Path;
@@ -98,7 +99,7 @@ fn run_on_disks(command: DiskCommand, output: Output) -> Result<(), Error> {
 fn create(arguments: Create, output: Output) -> Result<(), Error> {
     let Create { disks, copies, chunk_size, cap, subcluster_size } = arguments;
     let disks = paths::new_disks(&disks)?;
-    let status = engine::create(&engine::Blueprint { disks, copies, chunk_size, size: cap.size, subcluster_size })?;
+    let status = engine::create(&Blueprint { disks, copies, chunk_size, size: cap.size, subcluster_size })?;
     output.report(&status, status::created)
 }
 

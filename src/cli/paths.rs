@@ -1,8 +1,9 @@
 //! Disks as they are typed, made into what the daemon takes. A dead or hung disk holds none of this up.
 
 use super::error::Error;
+use crate::daemon;
 use crate::daemon::patience::unless_hung;
-use crate::daemon::{self, protocol::NewDisk};
+use crate::jobs::Candidate;
 use crate::text::Text;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -39,9 +40,9 @@ pub fn source(typed: &Path) -> Result<Vec<PathBuf>, Error> {
 }
 
 /// Reads `DISK[@GROUP]`. A path that exists as typed is a path.
-pub fn new_disk(typed: &Path) -> Result<NewDisk, Error> {
+pub fn new_disk(typed: &Path) -> Result<Candidate, Error> {
     if let Some(path) = resolved(typed) {
-        return Ok(NewDisk { path: Text::from_path(path), group: None });
+        return Ok(Candidate { path: Text::from_path(path), group: None });
     }
     let bytes = typed.as_os_str().as_bytes();
     match bytes.iter().rposition(|byte| *byte == b'@').map(|at| (&bytes[..at], &bytes[at + 1..])) {
@@ -49,13 +50,13 @@ pub fn new_disk(typed: &Path) -> Result<NewDisk, Error> {
         Some((disk, group)) if !group.contains(&b'/') => {
             let disk = Path::new(OsStr::from_bytes(disk));
             let path = resolved(disk).map_or_else(|| absolute(disk), Ok)?;
-            Ok(NewDisk { path: Text::from_path(path), group: Some(Text::from_bytes(group)) })
+            Ok(Candidate { path: Text::from_path(path), group: Some(Text::from_bytes(group)) })
         }
-        _ => Ok(NewDisk { path: member(typed)?, group: None }),
+        _ => Ok(Candidate { path: member(typed)?, group: None }),
     }
 }
 
-pub fn new_disks(typed: &[PathBuf]) -> Result<Vec<NewDisk>, Error> {
+pub fn new_disks(typed: &[PathBuf]) -> Result<Vec<Candidate>, Error> {
     typed.iter().map(|disk| new_disk(disk)).collect()
 }
 
@@ -79,7 +80,7 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let odd = scratch.path().canonicalize().unwrap().join("a@b:c");
         std::fs::create_dir(&odd).unwrap();
-        let disk = |group: Option<&[u8]>| NewDisk { path: Text::from_path(&odd), group: group.map(Text::from_bytes) };
+        let disk = |group: Option<&[u8]>| Candidate { path: Text::from_path(&odd), group: group.map(Text::from_bytes) };
         assert_eq!(new_disk(&odd).unwrap(), disk(None));
         assert_eq!(new_disk(&odd.with_file_name("a@b:c@shelf")).unwrap(), disk(Some(b"shelf")));
         assert_eq!(new_disk("/gone@x/d1".as_ref()).unwrap().group, None);

@@ -1,11 +1,11 @@
 //! Joins the layers into one running pool, and hands each command to the one that answers it.
 
 use super::mounts::Table;
-use super::protocol::{NewDisk, Request, Response};
+use super::protocol::{Request, Response};
 use crate::fs::Fs;
 use crate::fuse::{Mount, MountOptions};
 use crate::io::{Backend, Host, RealHost, Workers};
-use crate::jobs::{self, Candidate, Jobs};
+use crate::jobs::{self, Blueprint, Candidate, Jobs};
 use crate::pool::{Access, Pool};
 use crate::report::{Extraction, IoMode, Status, Verdict};
 use crate::text::Text;
@@ -23,14 +23,6 @@ pub enum Error {
     Mount(Text, std::io::Error),
     #[error("not everything could be made durable: {0}; run `keelfs check` once the disks are mended")]
     Close(crate::disk::Fault),
-}
-
-pub struct Blueprint {
-    pub disks: Vec<NewDisk>,
-    pub copies: u8,
-    pub chunk_size: Option<u64>,
-    pub size: Option<u64>,
-    pub subcluster_size: u16,
 }
 
 pub struct MountPlan {
@@ -53,13 +45,11 @@ fn equip(io: IoMode) -> (Arc<Workers>, Arc<dyn Host>) {
     (Workers::start(Backend::Threads(io)), Arc::new(RealHost::from_environment(mountpoints)))
 }
 
-fn candidates(disks: impl IntoIterator<Item = NewDisk>) -> Result<Vec<Candidate>, jobs::Error> {
-    let table = Table::read().ok();
-    let check = |NewDisk { path, group }| match table.as_ref().and_then(|table| table.pool_holding(&path.to_path())) {
-        Some(_) => Err(jobs::Error::InsidePool(path)),
-        None => Ok(Candidate { path, group }),
-    };
-    disks.into_iter().map(check).collect()
+/// Only the daemon knows the mount table, which is what tells a pool from a disk.
+fn require_outside_pools(disks: &[Candidate]) -> Result<(), jobs::Error> {
+    let is_inside =
+        |disk: &&Candidate| Table::read().is_ok_and(|table| table.pool_holding(&disk.path.to_path()).is_some());
+    disks.iter().find(is_inside).map_or(Ok(()), |disk| Err(jobs::Error::InsidePool(disk.path.clone())))
 }
 
 fn open(source: &[PathBuf], access: Access, io: IoMode) -> Result<Arc<Jobs>, jobs::Error> {
@@ -74,11 +64,9 @@ fn close(jobs: &Jobs) -> Result<(), Error> {
 }
 
 pub fn create(blueprint: &Blueprint) -> Result<Status, Error> {
-    let Blueprint { copies, chunk_size, size, subcluster_size, .. } = *blueprint;
-    let blueprint =
-        jobs::Blueprint { disks: candidates(blueprint.disks.clone())?, copies, chunk_size, size, subcluster_size };
+    require_outside_pools(&blueprint.disks)?;
     let (workers, host) = equip(IoMode::Uring);
-    let jobs = workers.block_on(jobs::create(workers.clone(), host, &blueprint))?;
+    let jobs = workers.block_on(jobs::create(workers.clone(), host, blueprint))?;
     let status = Status { work: Vec::new(), next: None, ..workers.block_on(jobs.status()) };
     close(&jobs).map(|()| status)
 }
@@ -131,13 +119,15 @@ impl Engine {
             }
             Request::IfLost { disk } => jobs.if_lost(&disk).await.map(Response::Loss),
             Request::Add { disks, size, dry_run } => {
-                jobs.add(&candidates(disks)?, size, dry_run).await.map(Response::Change)
+                require_outside_pools(&disks)?;
+                jobs.add(&disks, size, dry_run).await.map(Response::Change)
             }
             Request::Remove { disks, force, dry_run } => {
                 jobs.remove(&disks, force, dry_run).await.map(Response::Change)
             }
             Request::Replace { old, new, size, force, dry_run } => {
-                jobs.replace(&old, candidates([new])?.remove(0), size, force, dry_run).await.map(Response::Change)
+                require_outside_pools(std::slice::from_ref(&new))?;
+                jobs.replace(&old, new, size, force, dry_run).await.map(Response::Change)
             }
             Request::Mark { disk, mark } => jobs.mark(&disk, mark).await.map(done),
             Request::Offline { disk } => jobs.offline(&disk).await.map(done),

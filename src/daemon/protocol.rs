@@ -1,6 +1,7 @@
 //! The messages on the control socket: one request and one response, each a line of JSON.
 
 use crate::ids::Ino;
+use crate::jobs::Candidate;
 use crate::report::{Change, Location, Loss, Mark, SettingValue, Status, Verdict};
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ pub enum Request {
         disk: Text,
     },
     Add {
-        disks: Vec<NewDisk>,
+        disks: Vec<Candidate>,
         size: Option<u64>,
         dry_run: bool,
     },
@@ -24,7 +25,7 @@ pub enum Request {
     },
     Replace {
         old: Text,
-        new: NewDisk,
+        new: Candidate,
         size: Option<u64>,
         force: bool,
         dry_run: bool,
@@ -64,12 +65,6 @@ pub enum Request {
     Scrub,
     /// Answered once the pool is unmounted and everything is durable, just before the daemon exits.
     Unmount,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct NewDisk {
-    pub path: Text,
-    pub group: Option<Text>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

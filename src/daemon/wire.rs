@@ -43,13 +43,14 @@ pub fn receive<T: DeserializeOwned>(stream: impl Read, largest: u64) -> Result<T
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::daemon::protocol::{NewDisk, Request, Response};
+    use crate::daemon::protocol::{Request, Response};
+    use crate::jobs::Candidate;
     use crate::text::Text;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     fn line_adding(path: &[u8]) -> (Request, Vec<u8>) {
-        let disks = vec![NewDisk { path: Text::from_bytes(path), group: None }];
+        let disks = vec![Candidate { path: Text::from_bytes(path), group: None }];
         let (request, mut line) = (Request::Add { disks, size: Some(7), dry_run: true }, Vec::new());
         send(&mut line, &request).unwrap();
         (request, line)

@@ -1,96 +1,38 @@
-//! One member disk. All its I/O passes through here, to be limited, paced, counted and watched.
+//! One member disk. All its I/O passes through here, to be limited, paced and counted.
 
 use super::chunk_file::Folder;
-use super::flow::{Admission, Flow, Kind, Silence};
-use super::label;
+use super::flow::{Admission, Flow, Kind};
 use super::ledger::Ledger;
-use super::{Fault, Lane, Outcome, Pace};
+use super::{Condition, Fault, Lane, Outcome, Pace, Shared};
 use crate::ids::DiskId;
-use crate::io::{
-    self, Access, BLOCK, Bell, Buffer, Handle, Payload, Pieces, Priority, Transfer, Volume, Workers, until,
-};
+use crate::io::{self, BLOCK, Buffer, Handle, Payload, Pieces, Priority, Transfer, Volume, until};
 use crate::report::Traffic;
-use crate::settings::Settings;
 use crate::text::Text;
 use async_lock::{Semaphore, SemaphoreGuardArc};
 use bytes::Bytes;
 use event_listener::Event;
 use futures_channel::oneshot;
-use futures_util::future::BoxFuture;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 const TRANSFERS_AT_ONCE: usize = 48;
 const CALLS_AT_ONCE: usize = 12;
-/// After this long without an answer, reads try another copy too.
-const SLOW: Duration = Duration::from_millis(600);
-const WATCH_INTERVAL: Duration = Duration::from_millis(200);
-
-/// What all the disks of a pool have in common.
-pub struct Shared {
-    pub workers: Arc<Workers>,
-    pub read_only: bool,
-    /// Rung when a disk's condition changes, or something else may call for background work.
-    pub news: Bell,
-    pub(super) settings: RwLock<Arc<Settings>>,
-    pub(super) disk_count: AtomicUsize,
-}
-
-impl Shared {
-    pub fn new(workers: Arc<Workers>, read_only: bool) -> Arc<Shared> {
-        Arc::new(Shared {
-            workers,
-            read_only,
-            news: Bell::default(),
-            settings: Default::default(),
-            disk_count: 1.into(),
-        })
-    }
-
-    pub fn settings(&self) -> Arc<Settings> {
-        self.settings.read().clone()
-    }
-}
-
-/// How a disk is doing, best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Condition {
-    Good,
-    /// Has not answered for a moment; it may be spinning up.
-    Slow,
-    Damaged,
-    Hung,
-    Absent,
-}
-
-impl Condition {
-    /// Whether new data should go there.
-    pub fn is_writable(self) -> bool {
-        self <= Condition::Slow
-    }
-
-    /// Whether it is worth asking at all.
-    pub fn is_reachable(self) -> bool {
-        self <= Condition::Damaged
-    }
-}
-
-struct State {
-    path: Text,
-    folder: Option<Arc<Folder>>,
+pub(super) struct State {
+    pub path: Text,
+    pub folder: Option<Arc<Folder>>,
     /// Counts attachments. What was unsynced in one may be gone in the next.
-    tenure: u32,
-    flow: Flow,
-    watched: bool,
-    slow: bool,
-    hung: bool,
-    damaged: bool,
-    out_since: Instant,
-    recent_errors: VecDeque<Instant>,
-    errors: u64,
+    pub tenure: u32,
+    pub flow: Flow,
+    pub watched: bool,
+    pub slow: bool,
+    pub hung: bool,
+    pub damaged: bool,
+    pub out_since: Instant,
+    pub recent_errors: VecDeque<Instant>,
+    pub errors: u64,
 }
 
 pub struct Disk {
@@ -106,13 +48,13 @@ pub struct Disk {
     /// Bytes that read-ahead has asked of it and not yet got.
     pub reading_ahead: AtomicUsize,
     pub(super) shared: Arc<Shared>,
-    state: Mutex<State>,
+    pub(super) state: Mutex<State>,
     transfers: Arc<Semaphore>,
     calls: Arc<Semaphore>,
     /// Keeps background requests in order while they wait for their moment.
     background_gate: async_lock::Mutex<()>,
     request_ended: Event,
-    condition_changed: Event,
+    pub(super) condition_changed: Event,
 }
 
 /// A request's place in its disk's books. It goes with the request, since the caller may stop waiting.
@@ -186,14 +128,6 @@ impl Disk {
         self.announce();
     }
 
-    /// Clears the record of a disk that is still attached.
-    pub fn pardon(&self) {
-        let mut state = self.state.lock();
-        state.damaged = false;
-        state.recent_errors.clear();
-        self.announce();
-    }
-
     /// Closes its files and gives up its lock.
     pub async fn detach(&self) {
         let folder = self.state.lock().folder.take();
@@ -216,32 +150,9 @@ impl Disk {
         self.state.lock().tenure
     }
 
-    pub fn condition(&self) -> Condition {
-        match &*self.state.lock() {
-            State { folder: None, .. } => Condition::Absent,
-            State { hung: true, .. } => Condition::Hung,
-            State { damaged: true, .. } => Condition::Damaged,
-            State { slow: true, .. } => Condition::Slow,
-            _ => Condition::Good,
-        }
-    }
-
-    pub fn is_damaged(&self) -> bool {
-        self.state.lock().damaged
-    }
-
-    /// How long it has been hung, or absent.
-    pub fn out_for(&self) -> Duration {
-        self.state.lock().out_since.elapsed()
-    }
-
     /// Requests that it has not yet answered.
     pub fn load(&self) -> usize {
         self.state.lock().flow.load()
-    }
-
-    pub fn io_errors(&self) -> u64 {
-        self.state.lock().errors
     }
 
     /// Foreground and background.
@@ -262,97 +173,6 @@ impl Disk {
             Lane::Background(pace) => self.state.lock().flow.piece(pace, Instant::now()),
         };
         (bytes / BLOCK) as u32
-    }
-
-    /// Tells the watch that a long call has just had an answer from the device.
-    pub fn note_progress(&self) {
-        self.state.lock().flow.progress(true, Instant::now());
-    }
-
-    /// The same for a read.
-    pub fn note_read(&self) {
-        self.state.lock().flow.progress(false, Instant::now());
-    }
-
-    fn announce(&self) {
-        self.condition_changed.notify(usize::MAX);
-        self.shared.news.ring();
-    }
-
-    fn blame(&self, fault: Fault) {
-        if fault == Fault::NoSpace {
-            let ledger = &mut *self.ledger.lock();
-            ledger.taken = ledger.taken.max(ledger.sample.available);
-        }
-        if !fault.blames_disk() {
-            return;
-        }
-        let (settings, mut state) = (self.shared.settings(), self.state.lock());
-        state.errors += 1;
-        if !state.damaged {
-            log::warn!("disk {}: {fault}", state.path);
-            state.recent_errors.retain(|error| error.elapsed() < settings.error_window);
-            state.recent_errors.push_back(Instant::now());
-            if state.recent_errors.len() > settings.error_limit.into() {
-                drop(state);
-                self.condemn();
-            }
-        }
-    }
-
-    /// Marks it damaged. It is still read where no other copy is left.
-    pub fn condemn(&self) {
-        let mut state = self.state.lock();
-        if !std::mem::replace(&mut state.damaged, true) {
-            log::error!("disk {} is damaged; `keelfs status` says what to do", state.path);
-            self.announce();
-        }
-    }
-
-    /// Returns once the disk has gone without answering for a moment, or with `for_good`, for the whole timeout.
-    pub async fn stalls(&self, for_good: bool) {
-        until(&self.condition_changed, || {
-            let state = self.state.lock();
-            state.hung || (state.slow && !for_good)
-        })
-        .await;
-    }
-
-    pub async fn unless_hung<T>(&self, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
-        io::either(work, self.stalls(true)).await.unwrap_or(Err(Fault::Hung))
-    }
-
-    async fn watch(self: Arc<Self>) {
-        loop {
-            io::sleep(WATCH_INTERVAL).await;
-            let (timeout, mut state) = (self.shared.settings().timeout, self.state.lock());
-            let Silence { total, partial: stalled, with_idle } = state.flow.silence(Instant::now());
-            if state.slow != (total > SLOW) {
-                state.slow = !state.slow;
-                self.condition_changed.notify(usize::MAX);
-            }
-            if stalled > timeout && !std::mem::replace(&mut state.hung, true) {
-                log::error!("disk {} has not answered for {} s; going on without it", state.path, stalled.as_secs());
-                state.out_since = Instant::now();
-                self.announce();
-            }
-            if with_idle > timeout / 2 && stalled.is_zero() {
-                self.shared.workers.spawn(self.clone().ask_for_a_sign_of_life());
-            }
-            if state.flow.load() == 0 {
-                state.watched = false;
-                return;
-            }
-        }
-    }
-
-    /// A request in the idle class may only be starved. One that cannot be tells that from a hang.
-    fn ask_for_a_sign_of_life(self: Arc<Self>) -> BoxFuture<'static, ()> {
-        let access = Access { direct: true, ..Access::default() };
-        let read = move |folder: &dyn Volume| folder.open(label::FILES[0], access)?.read(&mut Buffer::new(BLOCK), 0);
-        Box::pin(async move {
-            let _ = self.commit(Lane::Foreground, read).await;
-        })
     }
 
     pub(super) fn folder(&self) -> Outcome<Arc<Folder>> {

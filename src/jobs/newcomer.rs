@@ -15,7 +15,7 @@ const MOST_DISKS: usize = 1000;
 const OVERHEAD: u64 = 16 * MIB;
 
 /// A directory that the operator has named.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Candidate {
     pub path: Text,
     pub group: Option<Text>,

@@ -1,19 +1,15 @@
 //! Writing to a file. A write returns once it is in memory and its disks have promised the room.
 
 use super::chunk::Chunk;
-use super::node::{NodeState, Small};
+use super::node::NodeState;
 use super::write_back::Goal;
 use super::{Node, Pool};
-use crate::disk::{Condition, Fault, Geometry, Lane, Outcome};
+use crate::disk::{Fault, Geometry, Lane, Outcome};
 use crate::ids::ChunkKey;
-use crate::io::{BLOCK, Buffer, until};
+use crate::io::{BLOCK, Buffer};
 use crate::plan::Placing;
 use smallvec::SmallVec;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-
-/// Seconds of work that the budget may hold for the disks, however slow they are or scattered the writes.
-const BACKLOG_SECONDS: f64 = 1.5;
 
 /// Bytes to be written within one chunk, already where they will lie in their blocks.
 pub struct Incoming {
@@ -97,16 +93,6 @@ impl Pool {
         Ok(())
     }
 
-    /// Data for a disk that hangs would take memory from everyone else.
-    async fn outwait_hang(&self, chunk: &Chunk) {
-        while {
-            let state = chunk.state.lock();
-            !state.has_copy_in(Condition::Damaged) && state.has_copy_in(Condition::Hung)
-        } {
-            crate::io::sleep(std::time::Duration::from_millis(200)).await;
-        }
-    }
-
     async fn write_locked(self: &Arc<Self>, node: &Arc<Node>, piece: Incoming) -> Result<(), Refusal> {
         let (stays_small, leaves_gap) = {
             let state = node.state.lock();
@@ -183,118 +169,6 @@ impl Pool {
             state.last_placed.sort();
             self.publish_later(node);
         }
-    }
-
-    /// What a write counts for in the budget: its memory, or its share of the disks' time if that is more.
-    fn weight_of(&self, chunk: &Chunk, first: u32, bytes: usize) -> usize {
-        let state = chunk.state.lock();
-        let seeks = first == 0 || state.held.within(first - 1..first + 1).next().is_none();
-        let seconds: f64 = state.complete().map(|copy| copy.disk.cost(bytes, seeks)).sum();
-        let disks = self.members.roster().members.len().min(8) as f64;
-        bytes.max((self.members.shared.settings().write_cache as f64 * seconds / (disks * BACKLOG_SECONDS)) as usize)
-    }
-
-    async fn wait_for_memory(self: &Arc<Self>) {
-        let budget = self.members.shared.settings().write_cache as usize;
-        // What waits for a hung disk cannot be freed, and must not stop the writers of the others.
-        let is_hung = || self.members.disks().iter().any(|disk| disk.condition() == Condition::Hung);
-        let has_room = || self.memory.used() < budget || (self.memory.used() < 2 * budget && is_hung());
-        loop {
-            if self.memory.waiting() > budget / 2 || !has_room() {
-                self.relieve(budget / 4);
-            }
-            let patience = std::time::Duration::from_millis(100);
-            if has_room() || Box::pin(crate::io::within(patience, until(&self.memory.freed, has_room))).await.is_some()
-            {
-                return;
-            }
-        }
-    }
-
-    /// Starts the writing of the fullest chunks, and of the small files, until no more than `leave` bytes wait.
-    fn relieve(self: &Arc<Self>, leave: usize) {
-        let waiting = self.memory.waiting();
-        if waiting <= leave {
-            return;
-        }
-        if self.memory.small.load(SeqCst) > leave / 2 {
-            self.pack_soon();
-        }
-        let mut dirty: Vec<_> = self.pending.lock().dirty_chunks.values().cloned().collect();
-        dirty.sort_by_cached_key(|chunk| std::cmp::Reverse(chunk.state.lock().held.unclaimed()));
-        for chunk in dirty.drain(..dirty.len().div_ceil(2)) {
-            self.pending.lock().dirty_chunks.remove(&chunk.key);
-            self.write_back_soon(chunk, Goal::Written);
-        }
-    }
-
-    /// The whole contents of a small file. The caller holds `writing`.
-    pub(super) async fn small_contents(self: &Arc<Self>, node: &Node) -> Outcome<Vec<u8>> {
-        let len = node.state.lock().small_len();
-        if len == 0 { Ok(Vec::new()) } else { Ok(Box::pin(self.read(node, 0, len)).await?.to_vec()) }
-    }
-
-    /// Writes to a small file without changing its times. The caller holds `writing`.
-    pub(super) async fn edit_small(self: &Arc<Self>, node: &Arc<Node>, at: usize, data: &[u8]) -> Outcome {
-        let mut loaded = None;
-        loop {
-            {
-                let state = &mut *node.state.lock();
-                let len = state.small_len().max(at + data.len());
-                let room = len.next_multiple_of(BLOCK);
-                if state.small.as_ref().is_none_or(|small| small.bytes.len().next_multiple_of(BLOCK) < room) {
-                    self.require_room(state.inode.copies, room as u64)?;
-                }
-                let in_memory = state.small.take().map(|small| small.bytes);
-                if let Some(mut bytes) =
-                    in_memory.or(loaded.take()).or_else(|| (state.small_len() == 0).then(Arc::default))
-                {
-                    let contents: &mut Vec<u8> = Arc::make_mut(&mut bytes);
-                    contents.resize(len, 0);
-                    contents[at..at + data.len()].copy_from_slice(data);
-                    state.small = Some(Small { bytes, charge: self.memory.charge(room, true) });
-                    state.size = state.size.max(len as u64);
-                    state.version += 1;
-                    self.pack_later(node);
-                    return Ok(());
-                }
-            }
-            loaded = Some(Arc::new(self.small_contents(node).await?));
-        }
-    }
-
-    async fn write_small(self: &Arc<Self>, node: &Arc<Node>, at: usize, data: &[u8]) -> Outcome {
-        self.edit_small(node, at, data).await?;
-        node.state.lock().touch();
-        self.publish_later(node);
-        Ok(())
-    }
-
-    /// Gives a small file chunks of its own. Its record keeps the old body until they are published.
-    pub(super) async fn move_to_chunks(self: &Arc<Self>, node: &Arc<Node>) -> Outcome {
-        if node.state.lock().chunk_blocks.is_some() {
-            return Ok(());
-        }
-        let contents = self.small_contents(node).await?;
-        let mut first = None;
-        if !contents.is_empty() {
-            let chunk = self.chunk(ChunkKey { ino: node.ino, index: 0 }).await?;
-            self.prepare(&chunk, Lane::Foreground).await?;
-            let mut buffer = Incoming::new(0, &contents).buffer;
-            buffer[contents.len()..].fill(0);
-            let weight = buffer.capacity();
-            let added =
-                self.accept(&chunk, 0, self.memory.hold(buffer, weight), contents.len(), &self.placing_for(node), 0)?;
-            first = Some((chunk, added));
-        }
-        let state = &mut *node.state.lock();
-        state.version += 1;
-        (state.small, state.chunk_blocks, state.stored_version) = (None, Some(0), state.version);
-        match first {
-            Some((chunk, added)) => self.note_touched(node, state, &chunk, added),
-            None => self.publish_later(node),
-        }
-        Ok(())
     }
 
     /// What lies past the end in the last block is left as it was by truncation and by crashes, so the file may grow

@@ -1,0 +1,32 @@
+//! What all the disks of a pool have in common.
+
+use crate::io::{Bell, Workers};
+use crate::settings::Settings;
+use parking_lot::RwLock;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+pub struct Shared {
+    pub workers: Arc<Workers>,
+    pub read_only: bool,
+    /// Rung when a disk's condition changes, or something else may call for background work.
+    pub news: Bell,
+    pub(super) settings: RwLock<Arc<Settings>>,
+    pub(super) disk_count: AtomicUsize,
+}
+
+impl Shared {
+    pub fn new(workers: Arc<Workers>, read_only: bool) -> Arc<Shared> {
+        Arc::new(Shared {
+            workers,
+            read_only,
+            news: Bell::default(),
+            settings: Default::default(),
+            disk_count: 1.into(),
+        })
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.read().clone()
+    }
+}

@@ -1,0 +1,67 @@
+//! Holding writers to the pace of the disks.
+
+use super::Pool;
+use super::chunk::Chunk;
+use super::write_back::Goal;
+use crate::disk::Condition;
+use crate::io::{self, until};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+/// Seconds of work that the budget may hold for the disks, however slow they are or scattered the writes.
+const BACKLOG_SECONDS: f64 = 1.5;
+
+impl Pool {
+    /// What a write counts for in the budget: its memory, or its share of the disks' time if that is more.
+    pub(super) fn weight_of(&self, chunk: &Chunk, first: u32, bytes: usize) -> usize {
+        let state = chunk.state.lock();
+        let seeks = first == 0 || state.held.within(first - 1..first + 1).next().is_none();
+        let seconds: f64 = state.complete().map(|copy| copy.disk.cost(bytes, seeks)).sum();
+        let disks = self.members.roster().members.len().min(8) as f64;
+        bytes.max((self.members.shared.settings().write_cache as f64 * seconds / (disks * BACKLOG_SECONDS)) as usize)
+    }
+
+    pub(super) async fn wait_for_memory(self: &Arc<Self>) {
+        let budget = self.members.shared.settings().write_cache as usize;
+        // What waits for a hung disk cannot be freed, and must not stop the writers of the others.
+        let is_hung = || self.members.disks().iter().any(|disk| disk.condition() == Condition::Hung);
+        let has_room = || self.memory.used() < budget || (self.memory.used() < 2 * budget && is_hung());
+        loop {
+            if self.memory.waiting() > budget / 2 || !has_room() {
+                self.relieve(budget / 4);
+            }
+            let patience = Duration::from_millis(100);
+            if has_room() || Box::pin(io::within(patience, until(&self.memory.freed, has_room))).await.is_some() {
+                return;
+            }
+        }
+    }
+
+    /// Starts the writing of the fullest chunks, and of the small files, until no more than `leave` bytes wait.
+    fn relieve(self: &Arc<Self>, leave: usize) {
+        let waiting = self.memory.waiting();
+        if waiting <= leave {
+            return;
+        }
+        if self.memory.small.load(SeqCst) > leave / 2 {
+            self.pack_soon();
+        }
+        let mut dirty: Vec<_> = self.pending.lock().dirty_chunks.values().cloned().collect();
+        dirty.sort_by_cached_key(|chunk| std::cmp::Reverse(chunk.state.lock().held.unclaimed()));
+        for chunk in dirty.drain(..dirty.len().div_ceil(2)) {
+            self.pending.lock().dirty_chunks.remove(&chunk.key);
+            self.write_back_soon(chunk, Goal::Written);
+        }
+    }
+
+    /// Data for a disk that hangs would take memory from everyone else.
+    pub(super) async fn outwait_hang(&self, chunk: &Chunk) {
+        while {
+            let state = chunk.state.lock();
+            !state.has_copy_in(Condition::Damaged) && state.has_copy_in(Condition::Hung)
+        } {
+            io::sleep(Duration::from_millis(200)).await;
+        }
+    }
+}
