@@ -132,3 +132,29 @@ fn writes_drop_a_hung_disk_and_it_is_caught_up_later() {
         pool.assert_sound();
     });
 }
+
+#[test]
+fn a_hung_disk_with_the_only_copy_stalls_nothing_else_and_can_be_given_up() {
+    with_root(|rig| {
+        let disks = rig.disks(3, Kind::Simulated, 128);
+        let mut pool = rig.pool_on(&disks, &format!("{SMALL_CHUNKS} --copies 1"));
+        pool.set("disk.timeout=2s");
+        write_synced(&pool.join("stuck"), &bytes(1, 6 * CHUNK)).unwrap();
+        disks[0].tell("hang");
+        open(&pool.join("stuck")).write_all_at(&bytes(2, 6 * CHUNK), 0).unwrap();
+
+        let sample = Sample::write(&rig.dir("pool/later"), 4);
+        wait_until("the disk is hung", || pool.member(&disks[0]).unwrap().state == DiskState::Hung);
+        write_synced(&pool.join("passing"), &bytes(3, 16 * MIB)).unwrap();
+        let before = available(&pool.path);
+        fs::remove_file(pool.join("passing")).unwrap();
+        wait_until("deleted data gives its space back", || available(&pool.path) > before + 8 * MIB as u64);
+
+        pool.disk("remove", &disks[0]).refused("stuck");
+        pool.disk("remove", &disks[0]).words("--force --wait").ok();
+        fs::remove_file(pool.join("stuck")).unwrap();
+        disks[0].tell("heal");
+        pool.remount("");
+        sample.verify(&pool.join("later"));
+    });
+}

@@ -104,3 +104,16 @@ fn chunks_are_placed_by_capacity() {
         assert_level(&pool.status(), 2.0);
     });
 }
+
+#[test]
+fn a_file_deleted_before_it_was_written_out_harms_no_disk() {
+    with_fuse(|rig| {
+        let mut pool = rig.pool(2, "");
+        fs::write(pool.join("brief"), bytes(1, CHUNK / 2)).unwrap();
+        fs::remove_file(pool.join("brief")).unwrap();
+        wait_until("it is freed", || pool.status().files == 0);
+        pool.remount("");
+        write_synced(&pool.join("lasting"), &bytes(2, CHUNK)).unwrap();
+        pool.assert_sound();
+    });
+}
