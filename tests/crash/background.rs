@@ -1,0 +1,73 @@
+//! What background work picks, and in which order.
+
+use crate::sim::{Machine, Touch};
+use crate::support::{CHUNK, Check, Rig, pattern};
+use keelfs::ids::{ChunkKey, DiskId, Ino};
+use keelfs::meta::{ChunkRecord, Row};
+use std::collections::{BTreeMap, BTreeSet};
+
+const CHUNKS: usize = 60;
+
+fn filled_pool(machine: &Machine, disks: usize, copies: u8) -> Check<Rig> {
+    let rig = Rig::create(machine, disks, copies)?;
+    rig.set(Ino::ROOT, "rebalance.mode", "off")?;
+    rig.make_file("file", &pattern(1, CHUNKS * CHUNK))?;
+    rig.run(rig.pool.sync_all())?;
+    Ok(rig)
+}
+
+/// Mounts the pool for one round of background work, or until that has read a chunk. Returns the chunks that it read.
+fn scrub_for_one_mount(machine: &mut Machine, is_cut_short: bool) -> Check<BTreeSet<ChunkKey>> {
+    *machine = Machine::new(machine.state());
+    let rig = Rig::open(machine)?;
+    let mut work = std::pin::pin!(rig.jobs.catch_up());
+    rig.run(std::future::poll_fn(|context| {
+        if is_cut_short && !machine.touched(Touch::Read).is_empty() {
+            rig.pool.stopping.set();
+        }
+        work.as_mut().poll(context)
+    }))?;
+    rig.close()?;
+    Ok(machine.touched(Touch::Read).into_iter().map(|name| name.key).collect())
+}
+
+#[test]
+fn the_scrub_verifies_only_what_is_due_and_resumes_after_a_restart() -> Check {
+    let mut machine = Machine::default();
+    let rig = filled_pool(&machine, 2, 2)?;
+    let mut due = BTreeSet::new();
+    for (key, record) in rig.chunks()?.into_iter().step_by(2) {
+        let mut transaction = rig.pool.meta.begin();
+        transaction.put(Row::Chunk.chunk(key), &ChunkRecord { verified: 1, ..record });
+        transaction.count(|counters| counters.oldest_verified = 1);
+        due.insert(key);
+    }
+    rig.close()?;
+
+    let first = scrub_for_one_mount(&mut machine, true)?;
+    assert!(!first.is_empty() && first.len() < due.len() && first.is_subset(&due), "it began with {first:?}");
+    assert_eq!(scrub_for_one_mount(&mut machine, false)?, &due - &first);
+    assert_eq!(scrub_for_one_mount(&mut machine, false)?, BTreeSet::new());
+    Ok(())
+}
+
+#[test]
+fn repair_starts_with_the_chunks_that_have_fewest_copies() -> Check {
+    let (machine, lost) = (Machine::default(), [1, 3]);
+    let rig = filled_pool(&machine, 5, 3)?;
+    rig.set(Ino::ROOT, "repair.grace", "0s")?;
+    let survives = |disk: &&DiskId| !lost.contains(&disk.0.into());
+    let survivors = |record: &ChunkRecord| record.class().disks.iter().filter(survives).count();
+    let left: BTreeMap<_, _> = rig.chunks()?.iter().map(|(key, record)| (*key, survivors(record))).collect();
+    rig.close()?;
+
+    let machine = Machine::new(machine.state());
+    machine.hardware().unplugged = lost.into();
+    let rig = Rig::open(&machine)?;
+    rig.run(rig.jobs.catch_up())?;
+    let mut order: Vec<_> = machine.touched(Touch::Create).iter().map(|name| left[&name.key]).collect();
+    order.dedup();
+    assert_eq!(order, [1, 2]);
+    assert!(rig.chunks()?.iter().all(|(_, record)| survivors(record) == 3));
+    Ok(())
+}

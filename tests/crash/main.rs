@@ -1,0 +1,12 @@
+//! The engine's proofs that need no mount. Most run on simulated disks, in a repeatable order.
+//!
+//! `KEELFS_SEED=n` repeats one seed of a seeded test. `KEELFS_SOAK=1` makes the crash runs long.
+
+mod background;
+mod format;
+mod garbage;
+mod model;
+mod runs;
+mod sim;
+mod support;
+mod threads;

@@ -1,0 +1,198 @@
+//! The mount-free API against a plain model, while the pool moves, scrubs, loses disks and restarts beneath it.
+
+mod tree;
+
+use crate::sim::{Failure, Machine, State, disk_path};
+use crate::support::{Check, Edit, Rig, candidate, during, for_seeds, require};
+use fastrand::Rng;
+use keelfs::fs::Rename;
+use keelfs::ids::Ino;
+use keelfs::meta::Kind;
+use keelfs::pool::{Seek, Staged};
+use keelfs::text::Text;
+use rustix::io::Errno;
+use std::fmt::Debug;
+use std::time::Duration;
+use tree::{Name, Node, Tree};
+
+const STEPS: usize = 300;
+
+#[test]
+fn the_api_behaves_as_the_model_does() {
+    for_seeds(0..40, |seed| {
+        fastrand::seed(seed);
+        let machine = Machine::new(State { buffered: seed % 3 == 0, ..State::default() });
+        let copies = 1 + (seed % 2) as u8;
+        let rig = Rig::create(&machine, 3, copies)?;
+        let mut run = Run { rng: Rng::with_seed(seed), machine, rig, copies, tree: Tree::new(), staged: Vec::new() };
+        (0..STEPS).try_for_each(|step| during(format_args!("step {step}"), run.step()))?;
+        run.compare_all()?;
+        run.rig.require_sound()
+    });
+}
+
+fn agree<T: PartialEq + Debug>(what: impl Debug, real: T, model: T) -> Check {
+    require!(real == model, "{what:?} gave {real:?}, and the model {model:?}");
+    Ok(())
+}
+
+struct Run {
+    rng: Rng,
+    machine: Machine,
+    rig: Rig,
+    copies: u8,
+    tree: Tree,
+    staged: Vec<Staged>,
+}
+
+impl Run {
+    fn step(&mut self) -> Check {
+        match self.rng.u8(..10) {
+            0..=2 => self.change_names(),
+            3..=7 => self.edit(),
+            _ => self.disturb(),
+        }
+    }
+
+    /// Mostly of the kind asked for, so that most calls succeed.
+    fn pick(&mut self, directory: bool) -> Ino {
+        let any_kind = self.rng.u8(..12) == 0;
+        let fits = self.tree.nodes.iter().filter(|(_, node)| any_kind || node.is_directory() == directory);
+        self.rng.choice(fits.map(|(ino, _)| *ino).collect::<Vec<_>>()).unwrap_or(Ino::ROOT)
+    }
+
+    fn pick_name(&mut self) -> Name {
+        (self.pick(true), ["a", "b", "c", "d"][self.rng.usize(..4)])
+    }
+
+    fn change_names(&mut self) -> Check {
+        let (name, other, file) = (self.pick_name(), self.pick_name(), self.pick(false));
+        let (rig, tree, rng) = (&self.rig, &mut self.tree, &mut self.rng);
+        let bytes = |(directory, name): Name| (directory, name.as_bytes());
+        match rng.u8(..10) {
+            0..=3 => {
+                let (kind, node) = match rng.u8(..4) {
+                    0 => (Kind::Directory, Node::Directory(Default::default())),
+                    _ => (Kind::File, Node::File(Default::default())),
+                };
+                let made = rig.make(name.0, name.1, kind);
+                agree(("make", name), made.map(drop), tree.make(name, made.unwrap_or_default(), node))?;
+            }
+            4 if tree.nodes[&name.0].is_directory() => {
+                let linked = rig.run(rig.fs.link(file, name.0, name.1.as_bytes())).map(|_| rig.fs.forget(file, 1));
+                agree(("link", file, name), linked, tree.link(file, name))?;
+            }
+            4..=6 => {
+                let as_directory = rng.u8(..3) == 0;
+                let removed = rig.run(rig.fs.remove(name.0, name.1.as_bytes(), as_directory));
+                agree(("remove", name, as_directory), removed, tree.remove(name, as_directory))?;
+            }
+            // The kernel refuses these by itself.
+            _ if tree.lies_below(other.0, name) || tree.lies_below(name.0, other) => {}
+            _ => {
+                let flags = rng.u8(..5);
+                let how = Rename { no_replace: flags == 0, exchange: flags == 1, whiteout: None };
+                let renamed = rig.run(rig.fs.rename(bytes(name), bytes(other), how));
+                agree(("rename", name, other, how), renamed, tree.rename(name, other, how))?;
+            }
+        }
+        [name.0, other.0, file].into_iter().try_for_each(|ino| self.compare(ino))
+    }
+
+    fn edit(&mut self) -> Check {
+        let ino = self.pick(false);
+        let edit = Edit::random(&mut self.rng, self.tree.file(ino).map_or(0, |file| file.bytes.len()));
+        agree((ino, edit), self.rig.edit(ino, edit), self.tree.file(ino).map(|file| file.edit(edit)))?;
+        if self.rng.u8(..4) == 0 {
+            self.rig.run(self.rig.fs.sync(ino, self.rng.bool()))?;
+        }
+        during(format_args!("after {edit:?}"), self.compare(ino))
+    }
+
+    /// Nothing here may show in any file.
+    fn disturb(&mut self) -> Check {
+        let (rig, pool) = (&self.rig, &self.rig.pool);
+        match self.rng.u8(..16) {
+            0 | 1 => rig.run(pool.pack_all())?,
+            2 => rig.run(pool.seal_idle(Duration::ZERO))?,
+            3 | 4 => rig.run(pool.reclaim(None))?,
+            5 => rig.run(pool.meta.checkpoint())?,
+            6..=8 => {
+                for (key, record) in self.rng.choose_multiple(rig.chunks()?, 4) {
+                    self.staged.extend(rig.stage(&mut self.rng, key, &record)?);
+                }
+            }
+            9 | 10 => rig.switch(std::mem::take(&mut self.staged))?,
+            11 => rig.require_sound()?,
+            12 => {
+                rig.switch(std::mem::take(&mut self.staged))?;
+                rig.close()?;
+                self.restart(self.machine.state())?;
+            }
+            13 => {
+                rig.run(pool.sync_all())?;
+                let state = self.machine.state().after_power_cut(&mut self.rng);
+                self.restart(state)?;
+            }
+            14 => self.replace_disk()?,
+            _ => rig.run_tasks(),
+        }
+        self.compare_all()
+    }
+
+    fn restart(&mut self, state: State) -> Check {
+        self.staged.clear();
+        self.machine = Machine::new(state);
+        self.rig = Rig::open(&self.machine)?;
+        Ok(())
+    }
+
+    /// With a second copy, the old disk dies first.
+    fn replace_disk(&mut self) -> Check {
+        self.rig.switch(std::mem::take(&mut self.staged))?;
+        self.rig.run(self.rig.jobs.catch_up())?;
+        let members = self.rig.member_disks();
+        let (old, new) = (members[self.rng.usize(..3)], (0..).find(|disk| !members.contains(disk)).ok_or("no disk")?);
+        if self.copies == 2 {
+            self.machine.hardware().failure = Some(Failure { disk: old, errno: Errno::IO, after: 0, calls: u32::MAX });
+            (0..10).try_for_each(|_| self.edit())?;
+            self.rig.scrub()?;
+        }
+        let (rig, path) = (&self.rig, Text::from_path(disk_path(old)));
+        rig.run(rig.jobs.replace(&path, candidate(&disk_path(new)), None, false, false))?;
+        rig.run(rig.jobs.catch_up())?;
+        require!(!rig.member_disks().contains(&old), "disk {old} stays: {:?}", rig.run(rig.jobs.status()).work);
+        let hardware = &mut *self.machine.hardware();
+        (hardware.failure, hardware.state.drives[old]) = Default::default();
+        Ok(())
+    }
+
+    fn compare_all(&mut self) -> Check {
+        self.tree.nodes.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|ino| self.compare(ino))
+    }
+
+    fn compare(&mut self, ino: Ino) -> Check {
+        let (rig, Some(node)) = (&self.rig, self.tree.nodes.get(&ino)) else { return Ok(()) };
+        let attributes = rig.run(rig.fs.attributes(ino))?;
+        agree(("links", ino), attributes.inode.links as usize, self.tree.links(ino))?;
+        let file = match node {
+            Node::File(file) => file,
+            Node::Directory(entries) => {
+                let mut listed = rig.list(ino)?;
+                listed.sort();
+                agree(("list", ino), listed, entries.iter().map(|(name, ino)| (name.to_string(), *ino)).collect())?;
+                return entries.iter().try_for_each(|(name, child)| agree(name, rig.find(ino, name), Ok(*child)));
+            }
+        };
+        let size = file.bytes.len();
+        agree(("size", ino), attributes.inode.size, size as u64)?;
+        agree(("occupied", ino), attributes.occupied, file.occupied())?;
+        require!(rig.contents(ino)? == file.bytes, "the contents of inode {ino} differ");
+        let (offset, len) = (self.rng.usize(..=size), self.rng.usize(..10_000));
+        let part = &file.bytes[offset..size.min(offset + len)];
+        require!(rig.read(ino, offset, len)? == part, "{len} bytes at {offset} of inode {ino} differ");
+        [Seek::Data, Seek::Hole].into_iter().try_for_each(|target| {
+            agree((target, ino, offset), rig.run(rig.fs.seek(ino, offset as u64, target)), file.seek(offset, target))
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! What a crash may leave: anything from the last acknowledged state to the latest.
+
+use crate::support::{CHUNK, Check, Edit, Rig, during, require};
+use keelfs::ids::Ino;
+use std::collections::BTreeMap;
+
+const SECTOR: usize = 512;
+
+/// Each name's file, and the oldest of its versions that may show under that name.
+type Names = BTreeMap<String, (Ino, usize)>;
+
+struct History {
+    versions: Vec<Vec<u8>>,
+    acknowledged: usize,
+}
+
+pub struct Oracle {
+    /// Every state of the directory since the acknowledged one.
+    directories: Vec<Names>,
+    files: BTreeMap<Ino, History>,
+}
+
+pub enum Acknowledged {
+    Nothing,
+    File(Ino),
+    Names,
+    Everything,
+}
+
+impl Oracle {
+    /// Allows only what the pool shows now.
+    pub fn observe(rig: &Rig) -> Check<Oracle> {
+        let (mut names, mut files) = (Names::new(), BTreeMap::new());
+        for (name, ino) in rig.list(Ino::ROOT)? {
+            let bytes = during(format_args!("reading {name}"), rig.contents(ino).map_err(Into::into))?;
+            files.insert(ino, History { versions: vec![bytes], acknowledged: 0 });
+            names.insert(name, (ino, 0));
+        }
+        Ok(Oracle { directories: vec![names], files })
+    }
+
+    fn names(&self) -> &Names {
+        &self.directories[self.directories.len() - 1]
+    }
+
+    pub fn find(&self, name: &str) -> Option<Ino> {
+        self.names().get(name).map(|(ino, _)| *ino)
+    }
+
+    pub fn has(&self, ino: Ino) -> bool {
+        self.files.contains_key(&ino)
+    }
+
+    pub fn latest(&self, ino: Ino) -> &[u8] {
+        self.files[&ino].versions.last().expect("a file starts with a version")
+    }
+
+    fn change_names(&mut self, change: impl FnOnce(&mut Names)) {
+        let mut names = self.names().clone();
+        change(&mut names);
+        self.directories.push(names);
+    }
+
+    pub fn create(&mut self, name: &str, ino: Ino) {
+        self.files.insert(ino, History { versions: vec![Vec::new()], acknowledged: 0 });
+        self.change_names(|names| _ = names.insert(name.into(), (ino, 0)));
+    }
+
+    pub fn unlink(&mut self, name: &str) {
+        self.change_names(|names| _ = names.remove(name));
+    }
+
+    /// A file that replaces another must show whole.
+    pub fn replace(&mut self, from: &str, to: &str) {
+        let (ino, _) = self.names()[from];
+        let whole = self.files[&ino].versions.len() - 1;
+        self.change_names(|names| {
+            names.remove(from);
+            names.insert(to.into(), (ino, whole));
+        });
+    }
+
+    pub fn edit(&mut self, ino: Ino, edit: Edit) {
+        let mut bytes = self.latest(ino).to_vec();
+        edit.apply(&mut bytes);
+        self.files.entry(ino).and_modify(|file| file.versions.push(bytes));
+    }
+
+    pub fn acknowledge(&mut self, what: Acknowledged) {
+        for (ino, file) in &mut self.files {
+            if matches!(what, Acknowledged::Everything) || matches!(what, Acknowledged::File(synced) if synced == *ino)
+            {
+                file.acknowledged = file.versions.len() - 1;
+            }
+        }
+        let oldest = match what {
+            Acknowledged::Nothing => 0,
+            Acknowledged::File(synced) => {
+                let names_it = |names: &Names| names.values().any(|(ino, _)| *ino == synced);
+                self.directories.iter().position(names_it).expect("a synced file has a name")
+            }
+            Acknowledged::Names | Acknowledged::Everything => self.directories.len() - 1,
+        };
+        self.directories.drain(..oldest);
+    }
+
+    pub fn allows(&self, seen: &Oracle) -> Check {
+        let entries = |names: &Names| names.iter().map(|(name, (ino, _))| (name.clone(), *ino)).collect::<Vec<_>>();
+        let shown = entries(seen.names());
+        let names = self.directories.iter().find(|names| entries(names) == shown);
+        for (name, (ino, oldest)) in names.ok_or_else(|| format!("{shown:?} is none of {:?}", self.directories))? {
+            let file = &self.files[ino];
+            during(name, is_made_of(seen.latest(*ino), &file.versions[file.acknowledged.max(*oldest)..]))?;
+        }
+        Ok(())
+    }
+}
+
+fn is_made_of(bytes: &[u8], versions: &[Vec<u8>]) -> Check {
+    let (size, sizes) = (bytes.len(), versions.iter().map(Vec::len).collect::<Vec<_>>());
+    // A long write grows its file a chunk at a time.
+    let is_midway = size.is_multiple_of(CHUNK) && sizes.windows(2).any(|step| (step[0]..step[1]).contains(&size));
+    require!(sizes.contains(&size) || is_midway, "its size {size} is none of {sizes:?}");
+    for (start, sector) in (0..).step_by(SECTOR).zip(bytes.chunks(SECTOR)) {
+        let was_written = versions.iter().any(|version| version.get(start..start + sector.len()) == Some(sector));
+        require!(was_written, "the sector at {start} of {size} is from no allowed version (sizes {sizes:?})");
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! Coming back from one crash point, and all that must hold then.
+
+use super::oracle::Oracle;
+use crate::sim::{Machine, State, disk_path};
+use crate::support::{Check, Rig, during, require};
+use fastrand::Rng;
+
+/// A power cut, or now and then `kill -9`, which keeps everything and syncs nothing.
+pub fn crash(state: &State, rng: &mut Rng) -> Machine {
+    Machine::new(if rng.u8(..5) == 0 { state.clone() } else { state.after_power_cut(rng) })
+}
+
+/// Returns the pool and what it shows.
+pub fn reopen(machine: &Machine, oracle: &Oracle) -> Check<(Rig, Oracle)> {
+    let rig = Rig::open(machine)?;
+    let seen = Oracle::observe(&rig)?;
+    oracle.allows(&seen)?;
+    Ok((rig, seen))
+}
+
+/// `spare` are the disks that the pool must be able to do without. Returns the number of crash points tried.
+pub fn check(state: &State, oracle: &Oracle, spare: &[usize], rng: &mut Rng) -> Check<usize> {
+    let (machine, crashes_again) = (crash(state, rng), rng.u8(..5) == 0);
+    let missing = rng.choice(spare).copied().filter(|_| rng.u8(..5) == 0);
+    machine.hardware().unplugged.extend(missing);
+    if crashes_again {
+        machine.take_crash_points();
+    }
+    let seen = during(format_args!("missing {missing:?}"), recover(&machine, oracle))?;
+    let Some(midway) = rng.choice(machine.take_crash_points()) else { return Ok(1) };
+    during(format_args!("missing {missing:?}, crashed in recovery"), recover(&crash(&midway, rng), oracle))?;
+    // What a recovery has shown must not be taken back.
+    let later = Machine::new(machine.state().after_power_cut(rng));
+    during(format_args!("missing {missing:?}, crashed after recovery"), reopen(&later, &seen))?;
+    Ok(3)
+}
+
+fn recover(machine: &Machine, oracle: &Oracle) -> Check<Oracle> {
+    let (rig, seen) = reopen(machine, oracle)?;
+    machine.hardware().unplugged.clear();
+    rig.run(rig.jobs.catch_up())?;
+    rig.require_sound()?;
+    rig.run(rig.pool.reclaim(None))?;
+    during("after catching up", seen.allows(&Oracle::observe(&rig)?))?;
+    require_no_orphans(machine, &rig, &seen).map(|()| seen)
+}
+
+fn require_no_orphans(machine: &Machine, rig: &Rig, seen: &Oracle) -> Check {
+    let (state, chunks) = (machine.state(), rig.chunks()?);
+    for (key, _) in &chunks {
+        require!(key.ino == keelfs::ids::Ino::PACKS || seen.has(key.ino), "{key:?} belongs to no file");
+    }
+    for disk in rig.pool.members.disks().iter().filter(|disk| disk.condition().is_writable()) {
+        let number = (0..state.drives.len()).find(|number| disk_path(*number) == disk.path().to_path());
+        for name in state.chunk_files(number.ok_or("a member is no simulated disk")?) {
+            let is_listed = chunks.iter().any(|(_, record)| record.copies.contains(&(disk.id, name.serial)));
+            require!(is_listed, "{name:?} is left over on {}", disk.path());
+        }
+    }
+    Ok(())
+}

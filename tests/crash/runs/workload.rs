@@ -1,0 +1,236 @@
+//! One seeded run. It is carried out once, and each state that it passed through is then crashed on its own.
+
+use super::oracle::{Acknowledged, Oracle};
+use super::recovery;
+use crate::sim::{Failure, Machine, Part, State, disk_path};
+use crate::support::{Check, Edit, Rig, candidate, chosen_seed, during, require};
+use fastrand::Rng;
+use keelfs::fs::Rename;
+use keelfs::ids::Ino;
+use keelfs::meta::Kind;
+use keelfs::pool::Staged;
+use keelfs::text::Text;
+use rustix::io::Errno;
+use std::time::Duration;
+
+const STEPS: usize = 50;
+const NAMES: [&str; 3] = ["a", "b", "c"];
+/// Consecutive seeds go through one and two copies, each with four kinds of failure and twice with none.
+pub const KINDS: u64 = 12;
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Create(&'static str),
+    Edit(Ino, Edit),
+    /// Writes and syncs, as a database does.
+    Commit(Ino, Edit),
+    Sync(Ino),
+    Replace(&'static str),
+    Unlink(&'static str),
+    SyncNames,
+    SyncAll,
+    Pack,
+    Seal,
+    Reclaim,
+    Checkpoint,
+    Stage,
+    Switch,
+    AddOrRemoveDisk,
+    Remount,
+    Crash,
+}
+
+struct Run {
+    rng: Rng,
+    machine: Machine,
+    rig: Rig,
+    oracle: Oracle,
+    staged: Vec<Staged>,
+    copies: u8,
+    failure: Option<Failure>,
+    points: usize,
+}
+
+/// Returns the number of crash points that it tried.
+pub fn run(seed: u64, never_synced: Option<Part>) -> Check<usize> {
+    fastrand::seed(seed);
+    let mut rng = Rng::with_seed(seed);
+    let (copies, disks) = (1 + (seed % 2) as u8, rng.usize(2..=3));
+    let machine = Machine::new(State { buffered: rng.u8(..4) == 0, never_synced, ..State::default() });
+    let rig = Rig::create(&machine, disks, copies)?;
+    let failure = match seed % KINDS / 2 {
+        0 | 1 => None,
+        2 => Some((Errno::IO, 1)),
+        3 => Some((Errno::IO, rng.u32(2..6))),
+        4 => Some((Errno::IO, u32::MAX)),
+        _ => Some((Errno::NOSPC, rng.u32(1..20))),
+    };
+    let failure =
+        failure.map(|(errno, calls)| Failure { disk: rng.usize(..disks), errno, after: rng.u32(..80), calls });
+    machine.hardware().failure = failure;
+    machine.take_crash_points();
+    let oracle = Oracle::observe(&rig)?;
+    let mut run = Run { rng, machine, rig, oracle, staged: Vec::new(), copies, failure, points: 0 };
+    for number in 0..STEPS {
+        let step = run.choose();
+        if chosen_seed().is_some() {
+            println!("{number}: {step:?}");
+        }
+        during(format_args!("{copies} copies, {disks} disks, {failure:?}, step {number}, {step:?}"), run.take(step))?;
+    }
+    Ok(run.points)
+}
+
+impl Run {
+    fn choose(&mut self) -> Step {
+        let (name, rng) = (NAMES[self.rng.usize(..NAMES.len())], &mut self.rng);
+        let Some(ino) = self.oracle.find(name) else { return Step::Create(name) };
+        let edit = Edit::random(rng, self.oracle.latest(ino).len());
+        match rng.u8(..60) {
+            0..=16 => Step::Edit(ino, edit),
+            17..=27 => Step::Commit(ino, edit),
+            28..=30 => Step::Sync(ino),
+            31..=33 => Step::Replace(name),
+            34 => Step::Unlink(name),
+            35..=37 => Step::SyncNames,
+            38 | 39 => Step::SyncAll,
+            40..=42 => Step::Pack,
+            43..=45 => Step::Seal,
+            46..=48 => Step::Reclaim,
+            49 => Step::Checkpoint,
+            50..=56 if self.staged.is_empty() => Step::Stage,
+            50..=57 if !self.staged.is_empty() => Step::Switch,
+            57 => Step::AddOrRemoveDisk,
+            58 => Step::Remount,
+            _ => Step::Crash,
+        }
+    }
+
+    fn take(&mut self, step: Step) -> Check {
+        let mut outcome = self.perform(step);
+        if let (Err(_), Step::Sync(ino), true) = (&outcome, step, self.may_fail(step)) {
+            // A second try that succeeds is held to its word.
+            outcome = self.perform(Step::Sync(ino));
+        }
+        self.rig.run_tasks();
+        let points = self.machine.take_crash_points();
+        for (number, state) in points.iter().enumerate() {
+            during(format_args!("point {number} of {}", points.len()), self.check(state))?;
+        }
+        match outcome {
+            Ok(Acknowledged::Nothing) => Ok(()),
+            Ok(acknowledged) => {
+                self.oracle.acknowledge(acknowledged);
+                during("once it returned", self.check(&self.machine.state()))
+            }
+            Err(_) if self.may_fail(step) => during("once it failed", self.crash()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A second copy must hide a bad disk from applications. It cannot hide a full one.
+    fn may_fail(&self, step: Step) -> bool {
+        let is_own_work = matches!(step, Step::Stage | Step::Switch | Step::AddOrRemoveDisk | Step::Remount);
+        !matches!(step, Step::Crash)
+            && self.failure.is_some_and(|failure| self.copies == 1 || failure.errno == Errno::NOSPC || is_own_work)
+    }
+
+    fn check(&mut self, state: &State) -> Check {
+        let spare = if self.copies == 2 && self.failure.is_none() { self.rig.member_disks() } else { Vec::new() };
+        self.points += recovery::check(state, &self.oracle, &spare, &mut self.rng)?;
+        Ok(())
+    }
+
+    /// Goes on from a crash, with recovery left undone as far as the engine leaves it.
+    fn crash(&mut self) -> Check {
+        let machine = recovery::crash(&self.machine.state(), &mut self.rng);
+        self.staged.clear();
+        (self.rig, self.oracle) = recovery::reopen(&machine, &self.oracle)?;
+        machine.hardware().failure = self.machine.hardware().failure.filter(|failure| failure.after > 0);
+        machine.take_crash_points();
+        self.machine = machine;
+        Ok(())
+    }
+
+    fn create(&mut self, name: &str) -> Check {
+        let ino = self.rig.make(Ino::ROOT, name, Kind::File)?;
+        self.oracle.create(name, ino);
+        let fill = Edit::fill(&mut self.rng);
+        self.edit(ino, fill)
+    }
+
+    fn edit(&mut self, ino: Ino, edit: Edit) -> Check {
+        self.oracle.edit(ino, edit);
+        self.rig.edit(ino, edit)?;
+        require!(self.rig.contents(ino)? == self.oracle.latest(ino), "the file does not read as it was written");
+        Ok(())
+    }
+
+    fn perform(&mut self, step: Step) -> Check<Acknowledged> {
+        let (rig, pool) = (&self.rig, &self.rig.pool);
+        match step {
+            Step::Create(name) => self.create(name)?,
+            Step::Edit(ino, edit) => self.edit(ino, edit)?,
+            Step::Commit(ino, edit) => return self.edit(ino, edit).and_then(|()| self.perform(Step::Sync(ino))),
+            Step::Sync(ino) => {
+                return Ok(rig.run(rig.fs.sync(ino, self.rng.bool())).map(|()| Acknowledged::File(ino))?);
+            }
+            Step::SyncNames => return Ok(rig.run(rig.fs.sync(Ino::ROOT, false)).map(|()| Acknowledged::Names)?),
+            Step::SyncAll => return Ok(rig.run(pool.sync_all()).map(|()| Acknowledged::Everything)?),
+            Step::Replace(name) => self.replace(name)?,
+            Step::Unlink(name) => self.unlink(name)?,
+            Step::Pack => rig.run(pool.pack_all())?,
+            Step::Seal => rig.run(pool.seal_idle(Duration::ZERO))?,
+            Step::Reclaim => rig.run(pool.reclaim(None))?,
+            Step::Checkpoint => rig.run(pool.meta.checkpoint())?,
+            Step::Stage => {
+                for (key, record) in self.rng.choose_multiple(rig.chunks()?, 3) {
+                    self.staged.extend(rig.stage(&mut self.rng, key, &record)?);
+                }
+            }
+            Step::Switch => rig.switch(std::mem::take(&mut self.staged))?,
+            Step::AddOrRemoveDisk => self.add_or_remove_disk()?,
+            Step::Remount => {
+                // The mover, too, ends its moves before the pool closes.
+                rig.switch(std::mem::take(&mut self.staged))?;
+                rig.close()?;
+                self.rig = Rig::open(&self.machine)?;
+                return Ok(Acknowledged::Everything);
+            }
+            Step::Crash => self.crash()?,
+        }
+        Ok(Acknowledged::Nothing)
+    }
+
+    fn unlink(&mut self, name: &str) -> Check {
+        self.oracle.unlink(name);
+        Ok(self.rig.run(self.rig.fs.remove(Ino::ROOT, name.as_bytes(), false))?)
+    }
+
+    fn replace(&mut self, name: &str) -> Check {
+        const DRAFT: &str = "draft";
+        if self.oracle.find(DRAFT).is_some() {
+            self.unlink(DRAFT)?;
+        }
+        self.create(DRAFT)?;
+        self.oracle.replace(DRAFT, name);
+        let (from, to) = ((Ino::ROOT, DRAFT.as_bytes()), (Ino::ROOT, name.as_bytes()));
+        Ok(self.rig.run(self.rig.fs.rename(from, to, Rename::default()))?)
+    }
+
+    fn add_or_remove_disk(&mut self) -> Check {
+        let rig = &self.rig;
+        rig.run(rig.jobs.catch_up())?;
+        let members = rig.member_disks();
+        if members.len() > 2 {
+            let leaving = Text::from_path(disk_path(members[self.rng.usize(..members.len())]));
+            rig.run(rig.jobs.remove(&[leaving], false, false))?;
+        } else {
+            let free = (0..).find(|disk| !members.contains(disk)).ok_or("no disk is free")?;
+            rig.run(rig.jobs.add(&[candidate(&disk_path(free))], None, false))?;
+        }
+        rig.run(rig.jobs.catch_up())?;
+        require!(rig.member_disks() != members, "the disks are still {members:?}");
+        Ok(())
+    }
+}

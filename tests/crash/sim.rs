@@ -1,0 +1,8 @@
+//! A simulated host and its disks, which know what a power cut could take from them.
+
+mod drive;
+mod file;
+mod machine;
+mod seam;
+
+pub use machine::{Failure, Machine, Part, State, Touch, disk_path};

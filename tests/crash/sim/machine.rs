@@ -1,0 +1,168 @@
+//! The host as a test steers it: its crash points, its failures, and what was done to its files.
+
+use super::drive::Drive;
+use fastrand::Rng;
+use keelfs::disk::{FOLDER, FileName};
+use parking_lot::{Mutex, MutexGuard};
+use rustix::io::Errno;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub const DISKS: usize = 5;
+
+pub fn disk_path(disk: usize) -> PathBuf {
+    format!("/simulated/{disk}").into()
+}
+
+/// The kinds of thing that a pool stores, and syncs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Chunk,
+    ChunkDirectory,
+    ChunkTree,
+    Log,
+    Store,
+    Label,
+    Folder,
+    DiskRoot,
+    HostNote,
+}
+
+impl Part {
+    pub fn at(path: &str) -> Part {
+        match path.split('/').collect::<Vec<_>>()[..] {
+            [""] => Part::DiskRoot,
+            [FOLDER] => Part::Folder,
+            [FOLDER, "chunks"] => Part::ChunkTree,
+            [FOLDER, "chunks", _] => Part::ChunkDirectory,
+            [FOLDER, "chunks", _, _] => Part::Chunk,
+            [FOLDER, "log.0" | "log.1"] => Part::Log,
+            [FOLDER, "meta.redb"] => Part::Store,
+            [FOLDER, "label.0" | "label.1"] => Part::Label,
+            _ => panic!("{path} is no known part of a pool"),
+        }
+    }
+}
+
+/// All that outlives the daemon. A machine started on it as it stands is the one that `kill -9` leaves.
+#[derive(Clone, Default)]
+pub struct State {
+    pub drives: [Drive; DISKS],
+    pub notes: BTreeMap<String, Vec<u8>>,
+    pub durable_notes: BTreeMap<String, Vec<u8>>,
+    /// The filesystems refuse O_DIRECT.
+    pub buffered: bool,
+    /// Syncs of this part report success and do nothing.
+    pub never_synced: Option<Part>,
+}
+
+impl State {
+    pub fn after_power_cut(&self, rng: &mut Rng) -> State {
+        let drives = self.drives.each_ref().map(|drive| drive.after_power_cut(rng));
+        State { drives, notes: self.durable_notes.clone(), ..self.clone() }
+    }
+
+    pub fn chunk_files(&self, disk: usize) -> Vec<FileName> {
+        self.drives[disk].named_files().filter_map(|(path, _)| chunk_name(path)).collect()
+    }
+
+    /// Rewrites, durably, each file of one kind on a disk.
+    pub fn mangle(&mut self, disk: usize, part: Part, mut mangle: impl FnMut(&mut Vec<u8>)) {
+        let drive = &mut self.drives[disk];
+        let chosen = drive.named_files().filter(|(path, _)| Part::at(path) == part);
+        for number in chosen.map(|(_, number)| number).collect::<Vec<_>>() {
+            let file = drive.file_mut(number);
+            let mut bytes = file.visible.to_vec();
+            mangle(&mut bytes);
+            file.resize(bytes.len());
+            file.write(bytes, 0);
+            file.sync();
+        }
+    }
+}
+
+fn chunk_name(path: &str) -> Option<FileName> {
+    FileName::parse(path.rsplit('/').next()?)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Failure {
+    pub disk: usize,
+    pub errno: Errno,
+    /// Counted in that disk's calls from now. `u32::MAX` of them is a dead disk.
+    pub after: u32,
+    pub calls: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Touch {
+    Read,
+    Create,
+}
+
+#[derive(Default)]
+pub struct Hardware {
+    pub state: State,
+    pub unplugged: Vec<usize>,
+    pub failure: Option<Failure>,
+    /// While there is a list, it gets the state before each change to a disk.
+    pub crash_points: Option<Vec<State>>,
+    touches: Vec<(Touch, FileName)>,
+}
+
+impl Hardware {
+    pub(super) fn note_crash_point(&mut self) {
+        if let Some(points) = &mut self.crash_points {
+            points.push(self.state.clone());
+        }
+    }
+
+    pub(super) fn note_touch(&mut self, touch: Touch, path: &str) {
+        self.touches.extend(chunk_name(path).map(|name| (touch, name)));
+    }
+
+    /// Fails a call if a failure is due. A full disk can still be read.
+    pub(super) fn admit(&mut self, disk: usize, writes: bool) -> std::io::Result<()> {
+        match self.failure.as_mut().filter(|failure| failure.disk == disk && (writes || failure.errno == Errno::IO)) {
+            Some(Failure { after: after @ 1.., .. }) => *after -= 1,
+            Some(Failure { calls: calls @ 1.., errno, .. }) => {
+                *calls -= 1;
+                return Err((*errno).into());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Machine(Arc<Mutex<Hardware>>);
+
+impl Machine {
+    pub fn new(state: State) -> Machine {
+        Machine(Arc::new(Mutex::new(Hardware { state, ..Hardware::default() })))
+    }
+
+    pub fn disk_paths() -> Vec<PathBuf> {
+        (0..DISKS).map(disk_path).collect()
+    }
+
+    pub fn hardware(&self) -> MutexGuard<'_, Hardware> {
+        self.0.lock()
+    }
+
+    pub fn state(&self) -> State {
+        self.hardware().state.clone()
+    }
+
+    /// Returns the crash points so far, and collects from now on.
+    pub fn take_crash_points(&self) -> Vec<State> {
+        self.hardware().crash_points.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// The chunk files that were touched in this way, in order.
+    pub fn touched(&self, how: Touch) -> Vec<FileName> {
+        self.hardware().touches.iter().filter(|(touch, _)| *touch == how).map(|(_, name)| *name).collect()
+    }
+}

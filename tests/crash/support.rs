@@ -1,0 +1,41 @@
+//! What the tests share.
+
+mod edit;
+mod rig;
+mod sample;
+
+pub use edit::{Edit, pattern};
+pub use rig::{CHUNK, Rig, candidate, real_host};
+pub use sample::{sample_files, store_sample};
+
+use std::ops::Range;
+
+/// Checks return their failures, since some tests require one.
+pub type Check<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+macro_rules! require {
+    ($holds:expr, $($complaint:tt)+) => {
+        match $holds {
+            true => {}
+            false => return Err(format!($($complaint)+).into()),
+        }
+    };
+}
+pub(crate) use require;
+
+pub fn chosen_seed() -> Option<u64> {
+    std::env::var("KEELFS_SEED").ok().map(|seed| seed.parse().expect("KEELFS_SEED is a number"))
+}
+
+/// Says what was being done when a check failed.
+pub fn during<T>(what: impl std::fmt::Display, outcome: Check<T>) -> Check<T> {
+    outcome.map_err(|error| format!("{what}: {error}").into())
+}
+
+/// Tries them all before it fails, since the spread of failures tells most.
+pub fn for_seeds(seeds: Range<u64>, check: impl Fn(u64) -> Check) {
+    let seeds = chosen_seed().map_or(seeds, |seed| seed..seed + 1);
+    let failure = |seed| Some(format!("KEELFS_SEED={seed}: {}", check(seed).err()?));
+    let failures: Vec<_> = seeds.filter_map(failure).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}

@@ -1,0 +1,186 @@
+//! An open pool with no mount, and blocking calls on it.
+
+use super::{Check, Edit, pattern, require};
+use crate::sim::{Machine, disk_path};
+use fastrand::Rng;
+use keelfs::disk::{Lane, Outcome, Pace};
+use keelfs::fs::{self, Changes, Fs, NewNode};
+use keelfs::ids::{ChunkKey, Ino};
+use keelfs::io::{Backend, Host, RealHost, Workers};
+use keelfs::jobs::{self, Blueprint, Candidate, Jobs};
+use keelfs::meta::{ChunkRecord, Kind, Listing, Row, decode};
+use keelfs::plan::DiskSet;
+use keelfs::pool::{Access, Incoming, OpenError, Order, Pool, Staged};
+use keelfs::report::Verdict;
+use keelfs::text::Text;
+use rustix::io::Errno;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub const CHUNK: usize = 64 << 10;
+
+pub fn real_host(directory: &Path) -> Arc<dyn Host> {
+    Arc::new(RealHost { state_dir: directory.join("state"), mountpoints: Vec::new })
+}
+
+pub fn candidate(path: &Path) -> Candidate {
+    Candidate { path: Text::from_path(path), group: None }
+}
+
+pub struct Rig {
+    pub fs: Fs,
+    pub jobs: Arc<Jobs>,
+    pub pool: Arc<Pool>,
+}
+
+impl Rig {
+    fn on(jobs: Arc<Jobs>) -> Rig {
+        Rig { fs: Fs::new(jobs.pool.clone()), pool: jobs.pool.clone(), jobs }
+    }
+
+    pub fn create_on(host: Arc<dyn Host>, backend: Backend, disks: &[PathBuf], copies: u8) -> Check<Rig> {
+        let (workers, disks) = (Workers::start(backend), disks.iter().map(|path| candidate(path)).collect());
+        let (chunk_size, size) = (Some(CHUNK as u64), Some(64 << 20));
+        let blueprint = Blueprint { disks, copies, chunk_size, size, subcluster_size: 0 };
+        Ok(Rig::on(workers.block_on(jobs::create(workers.clone(), host, &blueprint))?))
+    }
+
+    pub fn open_on(host: Arc<dyn Host>, disks: &[PathBuf], access: Access) -> Result<Rig, OpenError> {
+        let workers = Workers::start(Backend::Inline);
+        Ok(Rig::on(Jobs::new(workers.block_on(Pool::open(workers.clone(), host, disks, access))?)))
+    }
+
+    pub fn create(machine: &Machine, disks: usize, copies: u8) -> Check<Rig> {
+        Rig::create_on(Arc::new(machine.clone()), Backend::Inline, &Machine::disk_paths()[..disks], copies)
+    }
+
+    pub fn open(machine: &Machine) -> Result<Rig, OpenError> {
+        Rig::open_on(Arc::new(machine.clone()), &Machine::disk_paths(), Access::default())
+    }
+
+    pub fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        self.pool.workers.block_on(work)
+    }
+
+    /// Gives the tasks that the engine has started by itself a turn.
+    pub fn run_tasks(&self) {
+        self.run(self.pool.workers.launch(async {}));
+    }
+
+    pub fn close(&self) -> Outcome {
+        self.fs.forget_all();
+        self.run(self.jobs.close())
+    }
+
+    pub fn set(&self, ino: Ino, key: &str, value: &str) -> Check {
+        Ok(self.run(self.jobs.set(ino, &[(key.into(), value.into())])).map(drop)?)
+    }
+
+    /// The kernel's reference is dropped at once, so the inode goes with its last name.
+    pub fn make(&self, directory: Ino, name: &str, kind: Kind) -> fs::Result<Ino> {
+        let new = NewNode { kind, permissions: 0o644, ..NewNode::default() };
+        let ino = self.run(self.fs.make(directory, Some(name.as_bytes()), new))?.ino;
+        self.fs.forget(ino, 1);
+        Ok(ino)
+    }
+
+    pub fn make_file(&self, name: &str, bytes: &[u8]) -> fs::Result<Ino> {
+        let ino = self.make(Ino::ROOT, name, Kind::File)?;
+        self.write(ino, 0, bytes).map(|()| ino)
+    }
+
+    pub fn find(&self, directory: Ino, name: &str) -> fs::Result<Ino> {
+        let ino = self.run(self.fs.lookup(directory, name.as_bytes()))?.ok_or(Errno::NOENT)?.ino;
+        self.fs.forget(ino, 1);
+        Ok(ino)
+    }
+
+    /// Without the dots. It is read in small steps, to use the positions too.
+    pub fn list(&self, directory: Ino) -> fs::Result<Vec<(String, Ino)>> {
+        let (mut names, mut after) = (Vec::new(), 2);
+        while let entries @ [.., (last, _)] = &self.run(self.fs.list(directory, after, 3))?[..] {
+            let named = |(_, entry): &(u64, Listing)| (String::from_utf8_lossy(&entry.name).into(), entry.ino);
+            names.extend(entries.iter().map(named));
+            after = *last;
+        }
+        Ok(names)
+    }
+
+    /// A short write counts as a failure.
+    pub fn write(&self, ino: Ino, offset: usize, bytes: &[u8]) -> fs::Result {
+        let written = self.run(self.fs.write(ino, Incoming::split(self.pool.geometry, offset as u64, bytes), false))?;
+        if written == bytes.len() { Ok(()) } else { Err(Errno::IO) }
+    }
+
+    pub fn edit(&self, ino: Ino, edit: Edit) -> fs::Result {
+        match edit {
+            Edit::Write { offset, len, tag } => self.write(ino, offset, &pattern(tag, len)),
+            Edit::Truncate(size) => {
+                self.run(self.fs.change(ino, Changes { size: Some(size as u64), ..Changes::default() })).map(drop)
+            }
+            Edit::Allocate { offset, len, how } => {
+                self.run(self.fs.allocate(ino, offset as u64, len as u64, how, false))
+            }
+        }
+    }
+
+    pub fn read(&self, ino: Ino, offset: usize, len: usize) -> fs::Result<Vec<u8>> {
+        Ok(self.run(self.fs.read(ino, offset as u64, len))?.to_vec())
+    }
+
+    pub fn contents(&self, ino: Ino) -> fs::Result<Vec<u8>> {
+        self.read(ino, 0, 64 * CHUNK)
+    }
+
+    pub fn chunks(&self) -> Outcome<Vec<(ChunkKey, ChunkRecord)>> {
+        self.run(self.pool.meta.scan(Row::Chunk.key()).all(|key, record| Ok((key.last_chunk()?, decode(record)?))))
+    }
+
+    /// The simulated disks that are in the pool.
+    pub fn member_disks(&self) -> Vec<usize> {
+        let roster = self.pool.members.roster();
+        let is_member = |disk: &usize| roster.members.iter().any(|member| member.path.to_path() == disk_path(*disk));
+        (0..Machine::disk_paths().len()).filter(is_member).collect()
+    }
+
+    /// Starts to move one copy of a chunk to another disk, if there is one.
+    pub fn stage(&self, rng: &mut Rng, key: ChunkKey, record: &ChunkRecord) -> Outcome<Option<Staged>> {
+        let (from, mut others) = (record.class(), self.pool.members.disks());
+        others.retain(|disk| disk.condition().is_writable() && !from.disks.contains(&disk.id));
+        let Some(target) = rng.choice(others) else { return Ok(None) };
+        let mut to: DiskSet = from.disks.clone();
+        to[rng.usize(..from.disks.len())] = target.id;
+        to.sort();
+        let order =
+            Order { from, to, lane: Lane::Background(Pace::Unyielding), salvage: false, cancel: Arc::default() };
+        self.run(self.pool.stage(key, &order))
+    }
+
+    pub fn switch(&self, staged: Vec<Staged>) -> Outcome {
+        self.run(self.pool.switch(staged)).into_iter().try_for_each(|(_, outcome)| outcome)
+    }
+
+    pub fn scrub(&self) -> Check<Verdict> {
+        Ok(self.run(self.jobs.scrub(&|_, _| ()))?)
+    }
+
+    /// Every copy matches the one set of checksums, and the metadata is sound and fits together.
+    pub fn require_sound(&self) -> Check {
+        let verdict = self.run(self.jobs.check(&|_, _| ()))?;
+        // A disk that a test has failed stays marked, and may leave too few for all copies.
+        let has_bad_disk = self.pool.members.disks().iter().any(|disk| !disk.condition().is_writable());
+        let is_clean = verdict.blocks_bad + verdict.damaged_files.count == 0;
+        require!(is_clean && (verdict.faults.is_empty() || has_bad_disk), "the check found {verdict:?}");
+        Ok(())
+    }
+}
+
+impl Drop for Rig {
+    /// A queued task holds the pool, which holds the queue.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.pool.stopping.set();
+            (0..3).for_each(|_| self.run_tasks());
+        }
+    }
+}
