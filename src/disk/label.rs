@@ -63,10 +63,11 @@ impl Label {
         Label::decode(&bytes)
     }
 
-    /// The later of the twins.
+    /// The later of the twins. A disk is in a newer format only once neither can be read, since a version is one bit
+    /// away from another.
     pub fn read(volume: &dyn Volume) -> Result<Label, LabelError> {
         match FILES.map(|name| Label::read_one(volume, name)) {
-            [Err(newer @ LabelError::Newer(_)), _] | [_, Err(newer @ LabelError::Newer(_))] => Err(newer),
+            [Err(newer @ LabelError::Newer(_)), Err(_)] | [Err(_), Err(newer @ LabelError::Newer(_))] => Err(newer),
             [Ok(first), Ok(second)] => Ok(std::cmp::max_by_key(first, second, |label| label.roster.recency())),
             [first, second] => second.or(first),
         }
