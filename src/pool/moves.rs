@@ -123,10 +123,7 @@ impl Pool {
         let staged = Staged { chunk, arrivals, to: order.to.clone(), lane: order.lane, generation };
         match read.and(written.into_iter().collect()) {
             Ok(()) => Ok(Some(staged)),
-            Err(fault) => {
-                self.abandon(staged);
-                Err(fault)
-            }
+            Err(fault) => self.abandon(staged, fault).map(|()| None),
         }
     }
 
@@ -225,10 +222,14 @@ impl Pool {
         written
     }
 
-    fn abandon(&self, staged: Staged) {
+    /// Ends a move that met `fault`. That is no failure if the chunk was discarded meanwhile, since its files, old and
+    /// new, were then free to go.
+    fn abandon(&self, staged: Staged, fault: Fault) -> Outcome {
         let state = &mut *staged.chunk.state.lock();
-        state.watch.take_if(|watch| watch.targets.iter().copied().eq(staged.arrivals.iter().map(|copy| copy.serial)));
+        let serials = || staged.arrivals.iter().map(|copy| copy.serial);
+        let watch = state.watch.take_if(|watch| watch.targets.iter().copied().eq(serials()));
         self.throw_away(staged.chunk.key, staged.arrivals);
+        watch.map_or(Ok(()), |_| Err(fault))
     }
 
     /// Syncs many staged chunks together and lists their new copies. The old ones are then garbage.
@@ -250,8 +251,7 @@ impl Pool {
         let synced: Outcome =
             join_all(staged.arrivals.iter_mut().map(|copy| sync(copy)).collect::<Vec<_>>()).await.into_iter().collect();
         if let Err(fault) = synced.and(self.meta.admit().await) {
-            self.abandon(staged);
-            return Err(fault);
+            return self.abandon(staged, fault);
         }
 
         let serials: Vec<Serial> = staged.arrivals.iter().map(|copy| copy.serial).collect();
