@@ -75,13 +75,17 @@ impl Label {
 
     pub fn write(&self, volume: &dyn Volume) -> io::Result<()> {
         let bytes = self.encode();
-        let mut twins = FILES.map(|name| (Label::read_one(volume, name).ok().map(|old| old.roster.recency()), name));
-        twins.sort();
-        let open = |name| volume.open(name, Access { write: true, create: true, direct: false });
-        let files = [open(twins[0].1)?, open(twins[1].1)?];
+        let mut twins = Vec::new();
+        for name in FILES {
+            let file = volume.open(name, Access { write: true, create: true, direct: false })?;
+            // After a failed sync, the cache shows a label that the disk does not have.
+            file.uncache();
+            twins.push((Label::read_one(volume, name).ok().map(|old| old.roster.recency()), file));
+        }
+        twins.sort_by_key(|(recency, _)| *recency);
         // The better twin is the fallback while the other is rewritten. A killed daemon may have left it unsynced.
-        files[1].sync()?;
-        for file in files {
+        twins[1].1.sync()?;
+        for (_, file) in twins {
             file.write(&mut [IoSlice::new(&bytes)], 0)?;
             file.sync()?;
         }

@@ -92,12 +92,12 @@ impl Replica {
         }
         let access = Access { write: opening != Opening::Read, create: opening == Opening::Create, direct: false };
         let file = folder.open(STORE, access)?;
-        match opening {
-            // A killed daemon's last commit may be only in the page cache, and the next one builds on it.
-            Opening::Write => file.sync()?,
-            Opening::Read => file.uncache(),
-            Opening::Create => {}
+        // A killed daemon's last commit may be only in the page cache, and the next one builds on it.
+        if opening == Opening::Write {
+            file.sync()?;
         }
+        // The cache hides damage, and keeps pages whose sync has failed as if they were written.
+        file.uncache();
         let pages = Pages::new(file, disk.clone(), opening == Opening::Read)?;
         if (pages.size() == 0) != (opening == Opening::Create) {
             return Err(ErrorKind::InvalidData.into());

@@ -50,9 +50,10 @@ impl Pool {
             (state.sources(None), state.synced_generation, state.blocks.clone())
         };
         let head_of = async |copy: &Copy| {
-            // What a killed daemon wrote may still be only in a cache.
+            // What a killed daemon wrote may still be only in a cache, and after a failed sync, for good.
             if !self.is_read_only() {
                 copy.disk.sync_chunk(copy.disk.open_chunk(copy.name(key), lane).await?, None, false, lane).await?;
+                copy.disk.reopen_chunk(copy.name(key), lane).await?;
             }
             self.read_head(key, copy, generation, lane).await
         };
