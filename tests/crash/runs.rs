@@ -1,5 +1,6 @@
 //! Seeded workloads, crashed at every change that they make to a disk.
 
+mod failed_sync;
 mod oracle;
 mod recovery;
 mod workload;
@@ -12,7 +13,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 #[test]
 fn nothing_acknowledged_is_lost_at_any_crash_point() {
     let is_soak = std::env::var_os("KEELFS_SOAK").is_some();
-    let wanted = if is_soak { 100_000 } else { 4_000 };
+    let wanted = if is_soak { 100_000 } else { 15_000 };
     let (next_seed, points) = (AtomicU64::new(0), AtomicUsize::new(0));
     let run = |seed| workload::run(seed, None).map(|count| _ = points.fetch_add(count, Relaxed));
     if chosen_seed().is_some() {

@@ -5,9 +5,9 @@ use crate::sim::{Machine, State, disk_path};
 use crate::support::{Check, Rig, during, require};
 use fastrand::Rng;
 
-/// A power cut, or now and then `kill -9`, which keeps everything and syncs nothing.
+/// A power cut, or a third of the time `kill -9`, which keeps everything and syncs nothing.
 pub fn crash(state: &State, rng: &mut Rng) -> Machine {
-    Machine::new(if rng.u8(..5) == 0 { state.clone() } else { state.after_power_cut(rng) })
+    Machine::new(if rng.u8(..3) == 0 { state.clone() } else { state.after_power_cut(rng) })
 }
 
 /// Returns the pool and what it shows.

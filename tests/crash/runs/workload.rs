@@ -36,9 +36,15 @@ enum Step {
     Stage,
     Switch,
     AddOrRemoveDisk,
+    /// The run's one bad disk is mended if need be, and fails again soon.
+    Relapse(Failure),
     Remount,
     Crash,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("fsync failed: {0}")]
+struct SyncFailed(Errno);
 
 struct Run {
     rng: Rng,
@@ -55,8 +61,9 @@ struct Run {
 pub fn run(seed: u64, never_synced: Option<Part>) -> Check<usize> {
     fastrand::seed(seed);
     let mut rng = Rng::with_seed(seed);
-    let (copies, disks) = (1 + (seed % 2) as u8, rng.usize(2..=3));
-    let machine = Machine::new(State { buffered: rng.u8(..4) == 0, never_synced, ..State::default() });
+    let copies = 1 + (seed % 2) as u8;
+    let disks = rng.usize(copies.into()..=3);
+    let machine = Machine::new(State { buffered: rng.u8(..3) == 0, never_synced, ..State::default() });
     let rig = Rig::create(&machine, disks, copies)?;
     let failure = match seed % KINDS / 2 {
         0 | 1 => None,
@@ -65,9 +72,7 @@ pub fn run(seed: u64, never_synced: Option<Part>) -> Check<usize> {
         4 => Some((Errno::IO, u32::MAX)),
         _ => Some((Errno::NOSPC, rng.u32(1..20))),
     };
-    let failure =
-        failure.map(|(errno, calls)| Failure { disk: rng.usize(..disks), errno, after: rng.u32(..80), calls });
-    machine.hardware().failure = failure;
+    let failure = failure.map(|(errno, calls)| Failure { disk: rng.usize(..disks), errno, after: 0, calls });
     machine.take_crash_points();
     let oracle = Oracle::observe(&rig)?;
     let mut run = Run { rng, machine, rig, oracle, staged: Vec::new(), copies, failure, points: 0 };
@@ -85,6 +90,10 @@ impl Run {
     fn choose(&mut self) -> Step {
         let (name, rng) = (NAMES[self.rng.usize(..NAMES.len())], &mut self.rng);
         let Some(ino) = self.oracle.find(name) else { return Step::Create(name) };
+        if let Some(failure) = self.failure.filter(|_| rng.u8(..6) == 0) {
+            let horizon = [4, 16, 64][rng.usize(..3)];
+            return Step::Relapse(Failure { after: rng.u32(..horizon), ..failure });
+        }
         let edit = Edit::random(rng, self.oracle.latest(ino).len());
         match rng.u8(..60) {
             0..=16 => Step::Edit(ino, edit),
@@ -108,7 +117,10 @@ impl Run {
 
     fn take(&mut self, step: Step) -> Check {
         let mut outcome = self.perform(step);
-        if let (Err(_), Step::Sync(ino), true) = (&outcome, step, self.may_fail(step)) {
+        if let Step::Sync(ino) | Step::Commit(ino, _) = step
+            && outcome.as_ref().is_err_and(|error| error.is::<SyncFailed>())
+            && self.may_fail(step)
+        {
             // A second try that succeeds is held to its word.
             outcome = self.perform(Step::Sync(ino));
         }
@@ -136,7 +148,8 @@ impl Run {
     }
 
     fn check(&mut self, state: &State) -> Check {
-        let spare = if self.copies == 2 && self.failure.is_none() { self.rig.member_disks() } else { Vec::new() };
+        let mut spare = self.rig.member_disks();
+        spare.retain(|disk| self.copies == 2 && self.failure.is_none_or(|failure| failure.disk == *disk));
         self.points += recovery::check(state, &self.oracle, &spare, &mut self.rng)?;
         Ok(())
     }
@@ -173,7 +186,10 @@ impl Run {
             Step::Edit(ino, edit) => self.edit(ino, edit)?,
             Step::Commit(ino, edit) => return self.edit(ino, edit).and_then(|()| self.perform(Step::Sync(ino))),
             Step::Sync(ino) => {
-                return Ok(rig.run(rig.fs.sync(ino, self.rng.bool())).map(|()| Acknowledged::File(ino))?);
+                return Ok(rig
+                    .run(rig.fs.sync(ino, self.rng.bool()))
+                    .map(|()| Acknowledged::File(ino))
+                    .map_err(SyncFailed)?);
             }
             Step::SyncNames => return Ok(rig.run(rig.fs.sync(Ino::ROOT, false)).map(|()| Acknowledged::Names)?),
             Step::SyncAll => return Ok(rig.run(pool.sync_all()).map(|()| Acknowledged::Everything)?),
@@ -190,6 +206,7 @@ impl Run {
             }
             Step::Switch => rig.switch(std::mem::take(&mut self.staged))?,
             Step::AddOrRemoveDisk => self.add_or_remove_disk()?,
+            Step::Relapse(failure) => self.relapse(failure)?,
             Step::Remount => {
                 // The mover, too, ends its moves before the pool closes.
                 rig.switch(std::mem::take(&mut self.staged))?;
@@ -216,6 +233,19 @@ impl Run {
         self.oracle.replace(DRAFT, name);
         let (from, to) = ((Ino::ROOT, DRAFT.as_bytes()), (Ino::ROOT, name.as_bytes()));
         Ok(self.rig.run(self.rig.fs.rename(from, to, Rename::default()))?)
+    }
+
+    fn relapse(&mut self, failure: Failure) -> Check {
+        self.machine.hardware().failure = None;
+        if self.rig.member_disks().contains(&failure.disk) {
+            match self.rig.run(self.rig.jobs.online(&Text::from_path(disk_path(failure.disk)))) {
+                // It failed while it was being added, before it had a label.
+                Err(keelfs::jobs::Error::CannotReturn(..)) => {}
+                outcome => outcome?,
+            }
+        }
+        self.machine.hardware().failure = Some(failure);
+        Ok(())
     }
 
     fn add_or_remove_disk(&mut self) -> Check {

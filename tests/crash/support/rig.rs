@@ -143,11 +143,13 @@ impl Rig {
         (0..Machine::disk_paths().len()).filter(is_member).collect()
     }
 
-    /// Starts to move one copy of a chunk to another disk, if there is one.
+    /// Starts to move one copy of a chunk to another disk, if there is one. A chunk that lacks copies is left to repair.
     pub fn stage(&self, rng: &mut Rng, key: ChunkKey, record: &ChunkRecord) -> Outcome<Option<Staged>> {
         let (from, mut others) = (record.class(), self.pool.members.disks());
         others.retain(|disk| disk.condition().is_writable() && !from.disks.contains(&disk.id));
-        let Some(target) = rng.choice(others) else { return Ok(None) };
+        let Some(target) = rng.choice(others).filter(|_| from.disks.len() == usize::from(from.wanted)) else {
+            return Ok(None);
+        };
         let mut to: DiskSet = from.disks.clone();
         to[rng.usize(..from.disks.len())] = target.id;
         to.sort();
