@@ -82,7 +82,7 @@ impl Pool {
                 Err(Fault::Corrupt)
             };
             let disks: Vec<_> = sources.iter().map(|copy| &copy.disk).collect();
-            let whole = on_any(&disks, |number| ask(number), &mut failed).await;
+            let whole = on_any(&disks, ask, &mut failed).await;
             // A checksum from a damaged sector can only fail its block, so the best that there is will do.
             let head = whole.or_else(|fault| patchwork.into_inner().ok_or(fault));
             {

@@ -249,7 +249,7 @@ impl Pool {
             is_sound.then_some(()).ok_or(Fault::Absent)
         };
         let synced: Outcome =
-            join_all(staged.arrivals.iter_mut().map(|copy| sync(copy)).collect::<Vec<_>>()).await.into_iter().collect();
+            join_all(staged.arrivals.iter_mut().map(sync).collect::<Vec<_>>()).await.into_iter().collect();
         if let Err(fault) = synced.and(self.meta.admit().await) {
             return self.abandon(staged, fault);
         }
