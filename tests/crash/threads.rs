@@ -36,7 +36,9 @@ impl Stage {
             }
         }
         let (_end, mut rng) = (End(&self.is_over), Rng::with_seed(seed as u64));
-        while !self.is_over.load(SeqCst) && goes_on(&mut rng)? {}
+        while !self.is_over.load(SeqCst) && goes_on(&mut rng)? {
+            std::thread::yield_now();
+        }
         Ok(())
     }
 
