@@ -1,7 +1,7 @@
 //! What background work picks, and in which order.
 
 use crate::sim::{Machine, Touch};
-use crate::support::{CHUNK, Check, Rig, pattern};
+use crate::support::{CHUNK, Check, Edit, Rig, pattern};
 use keelfs::ids::{ChunkKey, DiskId, Ino};
 use keelfs::meta::{ChunkRecord, Row};
 use std::collections::{BTreeMap, BTreeSet};
@@ -70,4 +70,13 @@ fn repair_starts_with_the_chunks_that_have_fewest_copies() -> Check {
     assert_eq!(order, [1, 2]);
     assert!(rig.chunks()?.iter().all(|(_, record)| survivors(record) == 3));
     Ok(())
+}
+
+#[test]
+fn collecting_a_chunk_that_never_reached_its_disk_harms_nothing() -> Check {
+    let rig = Rig::create(&Machine::default(), 1, 1)?;
+    let ino = rig.make_file("file", &pattern(1, CHUNK / 2))?;
+    rig.edit(ino, Edit::Truncate(0))?;
+    rig.run(rig.pool.reclaim(None))?;
+    Ok(rig.run(rig.pool.members.disk(DiskId(0)).sync_removals())?)
 }
