@@ -24,6 +24,7 @@ mod reclaim;
 mod registry;
 mod small_file;
 mod space;
+mod stall;
 mod survey;
 mod upkeep;
 mod write_back;
@@ -62,6 +63,8 @@ pub struct Pool {
     ahead: Mutex<read_ahead::ReadAhead>,
     pending: Mutex<upkeep::Pending>,
     chores: upkeep::Chores,
+    /// Writes that wait for a hung disk because no other has their chunk.
+    stalled_writes: AtomicU64,
 }
 
 impl Pool {

@@ -28,8 +28,8 @@ pub enum DiscoveryError {
     #[error("{0} and {1} are copies of the same disk; unmount one of them")]
     Twins(Text, Text),
     #[error(
-        "{0} and {1} were written apart, and keelfs never merges them; keep one by mounting it alone with \
-         `-o degraded`, and save what you need of the other with `keelfs extract`"
+        "{0} and {1} were written apart, and keelfs never merges them; save what you need of one with \
+         `keelfs extract`, unmount its disks, and mount the other with `-o degraded`"
     )]
     Split(Text, Text),
     #[error("{0} is in use: its pool is mounted already, or being checked; `keelfs unmount` it first")]

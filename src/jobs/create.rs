@@ -50,7 +50,7 @@ pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blue
     }
     roster.replicas = replicas.into_iter().map(|(disk, _)| disk).collect();
 
-    newcomer::enrol(&members, &newcomers).await?;
+    newcomer::enrol(&members, &newcomers, &roster).await?;
     match furnish(&members, roster, blueprint.copies).await {
         Ok(pool) => Ok(Jobs::new(pool)),
         Err(fault) => {

@@ -157,7 +157,7 @@ impl Jobs {
         }
 
         let members = &self.pool.members;
-        newcomer::enrol(members, &draft.newcomers).await?;
+        newcomer::enrol(members, &draft.newcomers, &draft.roster).await?;
         let Roster { members: drafted, next_disk, vacancies, dissolving, .. } = draft.roster;
         let recorded = members.change(|roster| {
             // The jobs may have changed other fields meanwhile.

@@ -43,6 +43,13 @@ fn inspect(host: &dyn Host, path: &Text, roster: &Roster) -> Result<(Arc<dyn Vol
     };
     let is_bare = Label::is_alone(&*folder).map_err(unusable(path))?;
     match Label::read(&*folder) {
+        Ok(label)
+            if is_bare
+                && label.roster.members.is_empty()
+                && roster.members.iter().all(|member| member.uuid != label.disk) =>
+        {
+            Ok((directory, space))
+        }
         Ok(label) if label.roster.pool != roster.pool => Err(Error::OtherPool(path.clone())),
         Ok(label) if roster.members.iter().any(|member| member.uuid == label.disk) => {
             Err(Error::AlreadyMember(path.clone()))
@@ -119,17 +126,25 @@ fn least_size(geometry: Geometry) -> u64 {
     OVERHEAD + geometry.chunk_size()
 }
 
-/// Makes and locks the folders, and enrols the disks. If one fails, none is left.
-pub async fn enrol(members: &Members, newcomers: &[Newcomer]) -> Result<(), Error> {
+/// Makes, locks and labels the folders, and enrols the disks. If one fails, none is left.
+pub async fn enrol(members: &Members, newcomers: &[Newcomer], roster: &Roster) -> Result<(), Error> {
     for (done, newcomer) in newcomers.iter().enumerate() {
         let directory = newcomer.directory.clone();
+        // It shows that the disk takes writes. With no members, it neither makes a pool nor stands in the way of one.
+        let label = Label { disk: newcomer.member.uuid, roster: Roster { pool: roster.pool, ..Roster::default() } };
         let make = move || {
             directory
                 .make_dir(FOLDER)
                 .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
             directory.sync_dir(".")?;
             let folder = directory.enter(FOLDER)?;
-            if folder.try_lock()? { Ok(folder) } else { Err(ErrorKind::ResourceBusy.into()) }
+            if !folder.try_lock()? {
+                return Err(ErrorKind::ResourceBusy.into());
+            }
+            label
+                .write(&*folder)
+                .inspect_err(|_| _ = Label::remove(&*folder).and(directory.remove_dir(FOLDER)))
+                .map(|()| folder)
         };
         match members.shared.workers.compute(make).await {
             Ok(folder) => drop(members.enrol(&newcomer.member, Some(folder))),

@@ -15,6 +15,8 @@ pub struct Chunk {
     pub state: Mutex<ChunkState>,
     /// Held while its files are written, which keeps every copy's writes in one order. Readers never need it.
     pub flushing: async_lock::Mutex<()>,
+    /// Lets one of many readers fetch the head. It is taken before `flushing`.
+    pub loading: async_lock::Mutex<()>,
 }
 
 #[derive(Clone)]

@@ -44,7 +44,7 @@ impl Pool {
         }
         state.unsettled = self.pending.lock().unsettled.contains(&key);
         state.marked = state.unsettled;
-        Ok(Chunk { key, state: Mutex::new(state), flushing: async_lock::Mutex::new(()) })
+        Ok(Chunk { key, state: Mutex::new(state), flushing: Default::default(), loading: Default::default() })
     }
 
     /// Makes sure that the chunk's checksums are in memory, and that its copies agree.
@@ -53,15 +53,19 @@ impl Pool {
     }
 
     async fn load_sums(self: &Arc<Self>, chunk: &Arc<Chunk>, lane: Lane) -> Outcome {
-        // Background work reads the head without the lock, since it may be kept waiting for long.
-        let mut _flushing = None;
-        if lane == Lane::Foreground || chunk.state.lock().unsettled {
-            _flushing = Some(chunk.flushing.lock().await);
-        }
+        // Background work may be kept waiting for long, so it takes no turn.
+        let _turn = if lane == Lane::Foreground { Some(chunk.loading.lock().await) } else { None };
+        let unsettled = chunk.state.lock().unsettled;
+        let _flushing = if unsettled { Some(chunk.flushing.lock().await) } else { None };
         loop {
             let (sources, generation, edits, unsettled) = {
+                let mut transaction = self.meta.begin();
                 let state = &mut *chunk.state.lock();
                 if state.copies.is_empty() && state.record.is_none() {
+                    // A mark can be durable before the chunk's first record is.
+                    if state.unsettled && !self.is_read_only() {
+                        self.discard(&mut transaction, chunk, state);
+                    }
                     state.sums.get_or_insert_with(|| vec![0; self.geometry.blocks() as usize]);
                 }
                 if state.sums.is_some() {
@@ -83,8 +87,10 @@ impl Pool {
             };
             let disks: Vec<_> = sources.iter().map(|copy| &copy.disk).collect();
             let whole = on_any(&disks, ask, &mut failed).await;
-            // A checksum from a damaged sector can only fail its block, so the best that there is will do.
-            let head = whole.or_else(|fault| patchwork.into_inner().ok_or(fault));
+            // A checksum from a damaged sector can only fail its block, so the best that there is will do. But it may
+            // come to be written out, which must not happen while a copy that is out of reach has the right one.
+            let is_the_best = self.is_read_only() || disks.iter().all(|disk| disk.condition().is_reachable());
+            let head = whole.or_else(|fault| patchwork.into_inner().filter(|_| is_the_best).ok_or(fault));
             {
                 let state = &mut *chunk.state.lock();
                 if state.edits != edits || state.sums.is_some() {

@@ -32,7 +32,10 @@ impl Pool {
     /// Takes files off the list that can be read again, because a disk is back or they were overwritten.
     pub async fn recheck_damage(self: &Arc<Self>, lane: Lane) -> Outcome {
         for ino in self.damaged_files() {
-            let node = self.node(ino).await?;
+            let Some(node) = self.node(ino).await.ok().filter(|node| !node.is_deleted()) else {
+                self.clear_damage(&mut self.meta.begin(), ino);
+                continue;
+            };
             let mut is_whole = node.state.lock().failure.is_none();
             let body = node.read(|inode| inode.body);
             for (key, _) in self.chunks_of(&node).await? {

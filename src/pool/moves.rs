@@ -39,6 +39,13 @@ pub struct Order {
 impl Order {
     pub const CANCELLED: Fault = Fault::System(rustix::io::Errno::CANCELED);
 
+    /// Only damage is given up, and only when every copy that stays has had its say.
+    fn gives_up(&self, chunk: &Chunk, fault: Fault) -> bool {
+        let has_answered = |copy: &Copy| copy.disk.condition().is_reachable() || !self.to.contains(&copy.disk.id);
+        let is_damage = matches!(fault, Fault::Corrupt | Fault::Vanished) || fault.blames_disk();
+        self.salvage && is_damage && chunk.state.lock().complete().all(has_answered)
+    }
+
     async fn unless_cancelled<T>(&self, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
         self.cancel.unless_set(work).await.unwrap_or(Err(Order::CANCELLED))
     }
@@ -90,7 +97,7 @@ impl Pool {
             return Err(Fault::Corrupt);
         }
         match self.prepare(&chunk, order.lane).await {
-            Err(_) if order.salvage => {
+            Err(fault) if order.gives_up(&chunk, fault) => {
                 _ = chunk.state.lock().sums.get_or_insert_with(|| vec![0; self.geometry.blocks() as usize])
             }
             prepared => prepared?,
@@ -170,13 +177,14 @@ impl Pool {
     ) -> Outcome<(u64, Pieces)> {
         let position = self.geometry.position(run.start);
         match self.read_blocks(chunk, run.clone(), order.lane, Some(source)).await {
-            Err(_) if order.salvage => {}
+            Err(fault) if order.gives_up(chunk, fault) => {}
             whole => return Ok((position, whole?)),
         }
         let mut salvaged = Pieces::default();
         for block in run {
             let read = self.read_blocks(chunk, block..block + 1, order.lane, Some(source)).await;
-            salvaged.append(read.unwrap_or_else(|_| Pieces::zeros(BLOCK)));
+            salvaged
+                .append(read.or_else(|fault| order.gives_up(chunk, fault).then(|| Pieces::zeros(BLOCK)).ok_or(fault))?);
         }
         Ok((position, salvaged))
     }
@@ -234,7 +242,10 @@ impl Pool {
 
     /// Syncs many staged chunks together and lists their new copies. The old ones are then garbage.
     pub async fn switch(self: &Arc<Self>, staged: Vec<Staged>) -> Vec<(ChunkKey, Outcome)> {
-        let each = stream::iter(staged).map(|staged| async move { (staged.chunk.key, self.switch_one(staged).await) });
+        let each = stream::iter(staged).map(|staged| async move {
+            let pool = self.clone();
+            (staged.chunk.key, self.unless_stalled(async move { pool.switch_one(staged).await }).await)
+        });
         each.buffer_unordered(SYNCS_AT_ONCE).collect().await
     }
 

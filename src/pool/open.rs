@@ -57,7 +57,7 @@ impl Pool {
         access: Access,
     ) -> Result<Arc<Pool>, OpenError> {
         let shared = Shared::new(workers, access.read_only);
-        let gathering = disk::gather(&shared, &host, source, access.degraded).await?;
+        let gathering = disk::gather(&shared, &host, source, access.degraded && access.read_only).await?;
         let (missing, confirmed): (Vec<_>, _) =
             (gathering.missing().map(|member| member.id).collect(), gathering.confirmed);
         let members = Members::assemble(shared, host, gathering).await;
@@ -109,6 +109,7 @@ impl Pool {
             ahead: Default::default(),
             pending: Default::default(),
             chores: Default::default(),
+            stalled_writes: 0.into(),
         };
         let unsettled = pool.meta.scan(Row::Mark.key()).all(|key, _| key.last_chunk()).await?;
         let damaged = pool.meta.scan(Row::Damaged.key()).all(|key, _| key.last_ino()).await?;

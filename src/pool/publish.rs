@@ -13,6 +13,7 @@ use crate::disk::Outcome;
 use crate::ids::Ino;
 use crate::meta::{Body, ChunkRecord, Row, Stamp, Transaction};
 use crate::units::unix_now;
+use futures_util::future::join;
 use futures_util::stream::{self, StreamExt};
 use std::sync::Arc;
 
@@ -42,22 +43,37 @@ impl Pool {
         if self.is_read_only() {
             return Ok(());
         }
-        let (packed, published) = futures_util::future::join(self.pack_all(), self.publish_all()).await;
-        self.meta.flush_all().await.and(packed).and(published)
+        let pool = self.clone();
+        let sync = async move {
+            let (small, large) =
+                join(pool.publish_small_files(), async { pool.publish_each(pool.listed_files(true)).await }).await;
+            pool.meta.flush_all().await.and(small).and(large)
+        };
+        self.unless_stalled(sync).await
     }
 
-    async fn publish_all(self: &Arc<Self>) -> Outcome {
-        let files: Vec<_> = self.pending.lock().files.values().map(|(node, _)| node.clone()).collect();
-        let each = stream::iter(files).map(|node| async move { self.publish_unhurried(&node).await });
+    /// The files that need publishing: those in chunks, or the others.
+    pub(super) fn listed_files(&self, in_chunks: bool) -> Vec<Arc<Node>> {
+        let mut files: Vec<_> = self.pending.lock().files.values().map(|(node, _)| node.clone()).collect();
+        files.retain(|node| node.state.lock().chunk_blocks.is_some() == in_chunks);
+        files
+    }
+
+    async fn publish_each(self: &Arc<Self>, files: Vec<Arc<Node>>) -> Outcome {
+        let each = stream::iter(files).map(|node| async move { self.publish_listed(&node).await });
         each.buffer_unordered(FILES_AT_ONCE).fold(Ok(()), |all, one| async move { all.and(one) }).await
     }
 
-    /// Like [`Pool::publish`], but leaves a small file for its pack.
-    pub(super) async fn publish_unhurried(self: &Arc<Self>, node: &Arc<Node>) -> Outcome {
+    /// Packing leaves nothing to publish, unless a file has changed meanwhile.
+    pub(super) async fn publish_small_files(self: &Arc<Self>) -> Outcome {
+        let files = self.listed_files(false);
+        self.pack_all().await.and(self.publish_each(files).await)
+    }
+
+    /// Publishes a file from the list of those that need it.
+    pub(super) async fn publish_listed(self: &Arc<Self>, node: &Arc<Node>) -> Outcome {
         let ticket = self.pending.lock().files.get(&node.ino).map(|(_, ticket)| *ticket);
-        if node.state.lock().small.is_none() {
-            self.publish(node, false).await?;
-        }
+        self.publish(node, false).await?;
         // Listed until now, so that a sync of everything waits for this one too.
         let pending = &mut *self.pending.lock();
         if pending.files.get(&node.ino).map(|(_, ticket)| *ticket) == ticket {

@@ -84,11 +84,12 @@ impl Pool {
                 let orphans = &mut self.pending.lock().orphans;
                 orphans.split_off(orphans.len().saturating_sub(ORPHANS_PER_ROUND))
             };
-            self.each(orphans, |ino| self.reap(ino)).await;
+            self.each(orphans, |pool, ino| async move { pool.reap(ino).await }).await;
             let vacated = std::mem::take(&mut self.pending.lock().vacated);
-            self.each(vacated.into_iter().collect(), |(pack, runs)| self.vacate(pack, runs)).await;
+            self.each(vacated.into_iter().collect(), |pool, (pack, runs)| async move { pool.vacate(pack, runs).await })
+                .await;
             let trims = std::mem::take(&mut self.pending.lock().trims);
-            self.each(trims.into_values().collect(), |chunk| self.trim(chunk)).await;
+            self.each(trims.into_values().collect(), |pool, chunk| async move { pool.trim(chunk).await }).await;
             self.collect_garbage(deadline).await?;
             if self.pending.lock().orphans.is_empty() || deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 return Ok(());
@@ -97,11 +98,16 @@ impl Pool {
     }
 
     /// What fails keeps its row, and is tried again at the next mount.
-    async fn each<T, F: Future<Output = Outcome>>(&self, items: Vec<T>, work: impl Fn(T) -> F) {
+    async fn each<T, F: Future<Output = Outcome> + Send + 'static>(
+        self: &Arc<Self>,
+        items: Vec<T>,
+        work: impl Fn(Arc<Pool>, T) -> F,
+    ) {
         if !items.is_empty() {
             self.pending.lock().last_freed = Some(Instant::now());
         }
-        let mut outcomes = stream::iter(items).map(work).buffer_unordered(AT_ONCE);
+        let mut outcomes =
+            stream::iter(items).map(|item| self.unless_stalled(work(self.clone(), item))).buffer_unordered(AT_ONCE);
         while let Some(outcome) = outcomes.next().await {
             outcome.unwrap_or_else(|fault| log::debug!("space was not freed: {fault}"));
         }

@@ -8,7 +8,6 @@ use crate::blocks::{BlockSet, Run};
 use crate::disk::{Fault, Head, Lane, Outcome, block_sum, on_all};
 use crate::ids::ChunkKey;
 use crate::io::{BLOCK, Buffer};
-use crate::meta::Row;
 use crate::units::unix_now;
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -131,17 +130,7 @@ impl Pool {
     pub async fn settle(self: &Arc<Self>, key: ChunkKey) -> Outcome {
         let chunk = self.chunk(key).await?;
         self.prepare(&chunk, Lane::Foreground).await?;
-        let _flushing = chunk.flushing.lock().await;
-        let mut transaction = self.meta.begin();
-        let state = &mut *chunk.state.lock();
-        state.failure.map_or(Ok(()), Err)?;
-        // A mark can be durable before the chunk's first record is.
-        if state.copies.is_empty() && state.record.is_none() {
-            (state.unsettled, state.marked) = (false, false);
-            transaction.delete(Row::Mark.chunk(key));
-            self.pending.lock().unsettled.remove(&key);
-        }
-        Ok(())
+        chunk.state.lock().failure.map_or(Ok(()), Err)
     }
 
     /// Reads every copy at hand from its disk, and mends what another copy allows.

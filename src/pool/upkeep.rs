@@ -5,7 +5,7 @@ use super::read_ahead::PATIENCE;
 use super::reclaim::Garbage;
 use super::{Node, Pool};
 use crate::blocks::Run;
-use crate::disk::Outcome;
+use crate::disk::{Condition, Outcome};
 use crate::ids::{ChunkKey, DiskId, Ino};
 use crate::io::{self, Bell};
 use futures_util::stream::{self, StreamExt};
@@ -61,6 +61,7 @@ impl Pool {
         pending.tickets += 1;
         pending.files.insert(node.ino, (node.clone(), pending.tickets));
         self.chores.publish.ring();
+        self.chores.pack.ring();
     }
 
     pub(super) fn seal_later(&self, chunk: &Arc<Chunk>) {
@@ -94,15 +95,22 @@ impl Pool {
             |pool| &pool.chores.publish,
             PUBLISH_DELAY,
             |pool| async move {
-                let files: Vec<_> = pool.pending.lock().files.values().map(|(node, _)| node.clone()).collect();
                 // A task each, so that a file on a hung disk holds up no other.
-                for node in files {
+                for node in pool.listed_files(true) {
+                    if node.publishing.try_lock().is_none() {
+                        pool.chores.publish.ring();
+                        continue;
+                    }
                     let pool_there = pool.clone();
-                    pool.workers.spawn(async move { _ = pool_there.publish_unhurried(&node).await });
+                    pool.workers.spawn(async move { _ = pool_there.publish_listed(&node).await });
                 }
             },
         );
-        self.repeat(|pool| &pool.chores.pack, PUBLISH_DELAY, |pool| async move { _ = pool.pack_all().await });
+        self.repeat(
+            |pool| &pool.chores.pack,
+            PUBLISH_DELAY,
+            |pool| async move { _ = pool.publish_small_files().await },
+        );
         self.repeat(|pool| &pool.chores.reclaim, RECLAIM_DELAY, |pool| async move { _ = pool.reclaim(None).await });
         self.repeat(
             |pool| &pool.chores.seal,
@@ -138,10 +146,16 @@ impl Pool {
     }
 
     /// Seals the marked chunks that have not been written for `idle`.
-    pub async fn seal_idle(&self, idle: Duration) -> Outcome {
+    pub async fn seal_idle(self: &Arc<Self>, idle: Duration) -> Outcome {
         let mut marked: Vec<_> = self.pending.lock().marked.values().cloned().collect();
-        marked.retain(|chunk| chunk.state.lock().last_write.is_none_or(|written| written.elapsed() >= idle));
-        let seals = stream::iter(marked).map(|chunk| async move { self.seal(&chunk).await });
+        marked.retain(|chunk| {
+            let state = chunk.state.lock();
+            state.last_write.is_none_or(|written| written.elapsed() >= idle) && state.has_copy_in(Condition::Damaged)
+        });
+        let seals = stream::iter(marked).map(|chunk| {
+            let pool = self.clone();
+            self.unless_stalled(async move { pool.seal(&chunk).await })
+        });
         seals.buffer_unordered(SEALS_AT_ONCE).fold(Ok(()), |all, one| async move { all.and(one) }).await
     }
 }

@@ -30,6 +30,7 @@ pub enum Goal {
 /// What one write-back does to each copy.
 struct Batch {
     copies: Copies,
+    wanted: u8,
     holes: Vec<Range<u64>>,
     extents: Vec<Range<u64>>,
     writes: Vec<(u64, Pieces)>,
@@ -139,7 +140,17 @@ impl Pool {
             extents.extend(long.map(|(offset, data)| *offset..offset + data.len() as u64));
         }
         let (sync, generation) = (goal > Goal::Written, state.written_generation);
-        Ok(Ok(Batch { copies: state.copies.clone(), holes, extents, writes, bytes, matters, sync, generation }))
+        Ok(Ok(Batch {
+            copies: state.copies.clone(),
+            wanted: state.wanted,
+            holes,
+            extents,
+            writes,
+            bytes,
+            matters,
+            sync,
+            generation,
+        }))
     }
 
     pub(super) fn encode_head(&self, key: ChunkKey, generation: Serial, length: u32, sums: &[u32]) -> bytes::Bytes {
@@ -156,7 +167,16 @@ impl Pool {
             _ => self.write_copy(key, copy, batch).await,
         };
         let (complete, joining) = batch.copies.split_at(batch.copies.iter().filter(|copy| !copy.joining).count());
-        let complete = on_all(complete.iter().map(|copy| (&copy.disk, write(copy))).collect());
+        let writes = on_all(complete.iter().map(|copy| (&copy.disk, write(copy))).collect());
+        // A chunk that no disk has yet can go to others.
+        let has_way_out = || {
+            complete
+                .iter()
+                .all(|copy| !copy.exists && self.capacity(batch.wanted).available >= self.geometry.chunk_size())
+        };
+        let complete = async {
+            self.outwait(complete, writes, has_way_out).await.unwrap_or_else(|| vec![Err(Fault::Hung); complete.len()])
+        };
         let joining = join_all(joining.iter().map(|copy| copy.disk.unless_hung(write(copy))).collect::<Vec<_>>());
         let (complete, joining) = join(complete, joining).await;
         [complete, joining].concat()
@@ -199,6 +219,9 @@ impl Pool {
         };
         let mut transaction = outcomes.iter().any(Result::is_err).then(|| self.meta.begin());
         let state = &mut *chunk.state.lock();
+        if batch.matters && state.complete().next().is_none() {
+            return Err(Fault::Absent);
+        }
         if let Some(transaction) = &mut transaction {
             if let Some(fault) = state.complete().map(missed).reduce(Option::and).flatten() {
                 return Err(fault);
