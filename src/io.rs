@@ -1,5 +1,6 @@
 //! The worker pool, its rings, buffers and priorities, and the seam where tests put a simulated disk.
 
+mod attend;
 mod host;
 mod pieces;
 #[allow(unsafe_code)]

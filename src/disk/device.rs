@@ -43,6 +43,8 @@ pub struct Disk {
     pub writers: Semaphore,
     /// Lets long writes go one after the other, which spares a drive's arm.
     pub streams: Semaphore,
+    /// The same for whole chunks that are read ahead.
+    pub read_stream: async_lock::Mutex<()>,
     /// The same for background copying.
     pub background_stream: async_lock::Mutex<()>,
     /// Bytes that read-ahead has asked of it and not yet got.
@@ -107,6 +109,7 @@ impl Disk {
             checksum_errors: AtomicU64::new(0),
             writers: Semaphore::new(8),
             streams: Semaphore::new(2),
+            read_stream: async_lock::Mutex::new(()),
             background_stream: async_lock::Mutex::new(()),
             reading_ahead: AtomicUsize::new(0),
             shared,

@@ -27,7 +27,7 @@ impl Fault {
     /// Whether it speaks against the disk, rather than against one file or this process.
     pub fn blames_disk(self) -> bool {
         matches!(self, Fault::System(errno) if !matches!(errno,
-            Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::OPNOTSUPP | Errno::EXIST | Errno::NOTEMPTY))
+            Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::CANCELED | Errno::OPNOTSUPP | Errno::EXIST | Errno::NOTEMPTY))
     }
 }
 

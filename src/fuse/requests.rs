@@ -108,12 +108,11 @@ impl Filesystem for Requests {
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, times: u64) {
-        self.0.fs.forget(Ino(ino.0), times);
-        self.0.linger();
+        self.0.attend(|| self.0.fs.forget(Ino(ino.0), times));
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
-        nodes.iter().for_each(|node| self.0.fs.forget(Ino(node.ino().0), node.nlookup()));
+        self.0.attend(|| nodes.iter().for_each(|node| self.0.fs.forget(Ino(node.ino().0), node.nlookup())));
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -161,12 +160,6 @@ impl Filesystem for Requests {
         self.make(parent, name, NewNode { target: owned(target.as_os_str()), ..new }, reply);
     }
 
-    fn create(&self, _: &Request, parent: INodeNo, name: &OsStr, mode: Mode, umask: Mode, _: OpenFlags, _: bool,
-              owner: Owner, _: &[SecurityContext<'_>], reply: ReplyCreate) {
-        let (name, new) = (owned(name), new_node(Kind::File, mode, umask, owner));
-        serve!(self, reply, |fs| fs.make(Ino(parent.0), Some(&name), new).await, |made| created(reply, &made));
-    }
-
     fn tmpfile(&self, _: &Request, parent: INodeNo, mode: Mode, umask: Mode, _: OpenFlags, _: bool, owner: Owner,
                _: &[SecurityContext<'_>], reply: ReplyCreate) {
         let new = new_node(Kind::File, mode, umask, owner);
@@ -198,7 +191,13 @@ impl Filesystem for Requests {
             |()| reply.ok());
     }
 
-    // Handles hold no state, so these three tell the kernel never to ask again.
+    // Handles hold no state, so these four tell the kernel never to ask again. It then creates files with `mknod`, and
+    // sends no `release` either.
+
+    fn create(&self, _: &Request, _: INodeNo, _: &OsStr, _: Mode, _: Mode, _: OpenFlags, _: bool, _: Owner,
+              _: &[SecurityContext<'_>], reply: ReplyCreate) {
+        reply.error(Errno::ENOSYS);
+    }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
         reply.error(Errno::ENOSYS);

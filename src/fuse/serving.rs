@@ -1,19 +1,15 @@
-//! Running each request as a task, and keeping the thread ready for the next.
+//! Running each request as a task.
 
 use crate::fs::{self, Fs};
 use crate::io::until;
 use crate::report::Traffic;
 use event_listener::Event;
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
-
-/// Waking a sleeping thread is most of a round trip, and a busy program's next request comes within this.
-const LINGER: Duration = Duration::from_micros(60);
+use std::time::Instant;
 
 pub struct Server {
     pub fs: Fs,
@@ -23,13 +19,12 @@ pub struct Server {
     running: AtomicUsize,
     refusing: AtomicBool,
     drained: Event,
-    lingering: AtomicBool,
 }
 
 impl Server {
     pub fn new(fs: Fs) -> Arc<Server> {
-        let (traffic, device, running, refusing, drained, lingering) = Default::default();
-        Arc::new(Server { fs, traffic, device, running, refusing, drained, lingering })
+        let (traffic, device, running, refusing, drained) = Default::default();
+        Arc::new(Server { fs, traffic, device, running, refusing, drained })
     }
 
     /// Starts `work` here, and has `answer` called wherever it ends.
@@ -42,28 +37,21 @@ impl Server {
     {
         self.running.fetch_add(1, SeqCst);
         let (server, work) = (self.clone(), work(self.clone()));
-        self.fs.pool.workers.run(async move {
+        let task = async move {
             answer(if server.refusing.load(SeqCst) { Err(Errno::NOTCONN) } else { work.await });
             if server.running.fetch_sub(1, SeqCst) == 1 && server.refusing.load(SeqCst) {
                 server.drained.notify(usize::MAX);
             }
-        });
-        self.linger();
+        };
+        self.attend(|| self.fs.pool.workers.run(task));
     }
 
-    /// Watches for the next request for a moment instead of going to sleep. An idle mount costs nothing.
-    pub fn linger(&self) {
-        let Some(device) = self.device.get() else { return };
-        if self.lingering.swap(true, SeqCst) {
-            return;
+    /// Does a request's `work`, and lends the thread to the workers until the next request.
+    pub fn attend(&self, work: impl FnOnce()) {
+        match self.device.get() {
+            Some(device) => self.fs.pool.workers.attend(device.as_fd(), work, || self.running.load(SeqCst) == 1),
+            None => work(),
         }
-        let start = Instant::now();
-        while poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
-            && start.elapsed() < LINGER
-        {
-            std::thread::yield_now();
-        }
-        self.lingering.store(false, SeqCst);
     }
 
     pub fn count(&self, is_write: bool, bytes: usize, started: Instant) {

@@ -13,8 +13,6 @@ use std::sync::Arc;
 
 const MOST_THREADS: usize = 8;
 const BACKGROUND_REQUESTS: u16 = 256;
-/// The kernel's own read-ahead, which sets the size of a stream's requests. It also reads this much around a page fault.
-const READ_AHEAD_KIB: u32 = 512;
 
 pub struct MountOptions {
     pub name: String,
@@ -40,6 +38,7 @@ pub fn negotiate(config: &mut KernelConfig) {
         | InitFlags::FUSE_NO_OPENDIR_SUPPORT
         | InitFlags::FUSE_CREATE_SUPP_GROUP
         | InitFlags::FUSE_HAS_SYNCFS;
+    log::debug!("the kernel speaks FUSE {}", config.kernel_abi());
     config.add_capabilities(wanted & config.capabilities()).expect("only what the kernel offers");
     config.set_max_background(BACKGROUND_REQUESTS).expect("more than none");
 }
@@ -74,17 +73,11 @@ impl Mount {
         config.mount_options.extend(options.flags.iter().map(|name| flag(name)));
         config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
         config.n_threads =
-            Some((std::thread::available_parallelism().map_or(1, usize::from) / 2).clamp(1, MOST_THREADS));
+            Some((std::thread::available_parallelism().map_or(1, usize::from) / 2).clamp(2, MOST_THREADS));
         let server = Server::new(fs);
         let session = Session::new(Requests(server.clone()), mountpoint, &config)?;
         let _ = server.device.set(session.as_fd().try_clone_to_owned()?);
-        let session = session.spawn()?;
-        // Only root may, and the default serves too.
-        let device = rustix::fs::stat(mountpoint)?.st_dev;
-        let setting =
-            format!("/sys/class/bdi/{}:{}/read_ahead_kb", rustix::fs::major(device), rustix::fs::minor(device));
-        let _ = std::fs::write(setting, READ_AHEAD_KIB.to_string());
-        Ok(Mount { server, session: Mutex::new(Some(session)) })
+        Ok(Mount { server, session: Mutex::new(Some(session.spawn()?)) })
     }
 
     /// Returns when the kernel ends the session.

@@ -4,6 +4,7 @@
 //! no hand-over, and goes on wherever its I/O ends. Reads and writes go to workers that own a ring each. Calls that a
 //! ring cannot make go to threads that come and go with demand; each disk limits how many of those it can hold.
 
+use super::attend::{self, Attendance};
 use super::raw::ring::Ring;
 use super::{Priority, Transfer};
 use crate::report::IoMode;
@@ -61,6 +62,7 @@ pub struct Workers {
     idle_callers: AtomicIsize,
     ring_workers: Vec<Sleeper>,
     stopped: AtomicBool,
+    pub(super) attendance: Attendance,
 }
 
 thread_local! {
@@ -106,7 +108,9 @@ impl Workers {
                 .map(|doorbell| Sleeper { asleep: false.into(), full: false.into(), doorbell })
                 .collect(),
             stopped: AtomicBool::new(false),
+            attendance: Attendance::default(),
         });
+        workers.attendance.lock().ring = rings.first().and_then(|_| Ring::new().ok());
         for (number, ring) in rings.into_iter().enumerate() {
             let workers = workers.clone();
             start_thread("ring", move || workers.drive(ring, &workers.ring_workers[number]));
@@ -222,6 +226,12 @@ impl Workers {
         if self.ring_workers.is_empty() || transfer.handle.descriptor().is_none() || self.stopped.load(SeqCst) {
             return self.call(transfer.priority, || transfer.perform());
         }
+        if let Some(transfer) = attend::offer(transfer) {
+            self.queue(transfer);
+        }
+    }
+
+    pub(super) fn queue(&self, transfer: Transfer) {
         let queue = if transfer.priority == Priority::Foreground { &self.foreground } else { &self.background };
         queue.push(transfer);
         fence(SeqCst);
@@ -229,6 +239,14 @@ impl Workers {
         if !attended || queue.1.len() > BACKLOG {
             self.wake_one();
         }
+    }
+
+    pub(super) fn finish(self: &Arc<Self>, transfer: Transfer, moved: std::io::Result<usize>) {
+        with_woken(|| match moved {
+            // Plain calls know how to go on after a short transfer, and what the end of a file means.
+            Ok(moved) if moved < transfer.payload.bytes() => self.call(transfer.priority, || transfer.perform()),
+            moved => transfer.finish(moved.map(drop)),
+        });
     }
 
     fn wake_one(&self) {
@@ -248,14 +266,8 @@ impl Workers {
                 ring.push(transfer);
             }
             ring.submit();
-            if let Some((transfer, moved)) = ring.reap(doorbell) {
-                with_woken(|| match moved {
-                    // Plain calls know how to go on after a short transfer, and what the end of a file means.
-                    Ok(moved) if moved < transfer.payload.bytes() => {
-                        self.call(transfer.priority, || transfer.perform())
-                    }
-                    moved => transfer.finish(moved.map(drop)),
-                });
+            if let Some((transfer, moved)) = ring.reap(Some(doorbell)) {
+                self.finish(transfer, moved);
                 continue;
             }
             sleeper.full.store(!ring.has_room(), SeqCst);

@@ -2,6 +2,7 @@
 
 use super::Pool;
 use super::chunk::{Chunk, ChunkState, Copies, Copy};
+use super::pressure::LONG_RUN;
 use crate::blocks::{BlockSet, Run};
 use crate::disk::{Condition, Fault, Outcome, block_sum};
 use crate::io::BLOCK;
@@ -62,6 +63,9 @@ impl Pool {
             self.pending.lock().dirty_chunks.insert(chunk.key, chunk.clone());
         }
         state.held.insert(first, data);
+        if state.held.unclaimed() >= LONG_RUN {
+            self.chores.write_behind.ring();
+        }
     }
 
     /// Has blocks written to every copy again, where `data` is still what they hold. Since the bytes do not change on

@@ -12,7 +12,28 @@ use std::time::Duration;
 /// Seconds of work that the budget may hold for the disks, however slow they are or scattered the writes.
 const BACKLOG_SECONDS: f64 = 1.5;
 
+/// Blocks that are worth writing out as soon as their writer has moved on.
+pub const LONG_RUN: u32 = 256;
+
 impl Pool {
+    /// Starts the writing of chunks that hold much and have been left alone for `quiet`, such as a file's last.
+    pub(super) fn write_behind(self: &Arc<Self>, quiet: Duration) {
+        let dirty: Vec<_> = self.pending.lock().dirty_chunks.values().cloned().collect();
+        for chunk in dirty {
+            let state = chunk.state.lock();
+            match state.last_write {
+                _ if state.held.unclaimed() < LONG_RUN => {}
+                Some(written) if written.elapsed() < quiet => self.chores.write_behind.ring(),
+                _ => self.start_writing(chunk.clone()),
+            }
+        }
+    }
+
+    fn start_writing(self: &Arc<Self>, chunk: Arc<Chunk>) {
+        self.pending.lock().dirty_chunks.remove(&chunk.key);
+        self.write_back_soon(chunk, Goal::Written);
+    }
+
     /// What a write counts for in the budget: its memory, or its share of the disks' time if that is more.
     pub(super) fn weight_of(&self, chunk: &Chunk, first: u32, bytes: usize) -> usize {
         let state = chunk.state.lock();
@@ -49,10 +70,7 @@ impl Pool {
         }
         let mut dirty: Vec<_> = self.pending.lock().dirty_chunks.values().cloned().collect();
         dirty.sort_by_cached_key(|chunk| std::cmp::Reverse(chunk.state.lock().held.unclaimed()));
-        for chunk in dirty.drain(..dirty.len().div_ceil(2)) {
-            self.pending.lock().dirty_chunks.remove(&chunk.key);
-            self.write_back_soon(chunk, Goal::Written);
-        }
+        dirty.drain(..dirty.len().div_ceil(2)).for_each(|chunk| self.start_writing(chunk));
     }
 
     /// Data for a disk that hangs would take memory from everyone else.

@@ -130,7 +130,10 @@ impl Pool {
         let window = earned.min(useful).min(budget / ahead.active.len().max(1) as u64);
         let start = stream.fetched_to.max(from) / segment * segment;
         let free = budget.saturating_sub(ahead.segments.len() as u64 * segment) / segment * segment;
-        let end = (stream.next + window).next_multiple_of(segment).min(size).min(start + free);
+        let end = (stream.next + window).next_multiple_of(segment).min(start + free);
+        // Where the window allows, it grows by whole chunks, which a drive reads with one seek each.
+        let step = if window >= 2 * self.geometry.chunk_size() { self.geometry.chunk_size() } else { segment };
+        let end = (end / step * step).min(size);
         stream.fetched_to = stream.fetched_to.max(end);
         start..end.max(start)
     }
@@ -156,6 +159,12 @@ impl Pool {
             let source = chunk.as_ref().and_then(|chunk| choose_source(chunk));
             let disk = source.map(|source| pool.members.disk(source));
             disk.iter().for_each(|disk| _ = disk.reading_ahead.fetch_add(new.len(), Relaxed));
+            let _turn = match &disk {
+                Some(disk) if bytes.len() as u64 == pool.geometry.chunk_size() && size < bytes.len() => {
+                    Some(disk.read_stream.lock().await)
+                }
+                _ => None,
+            };
             let (pool, chunk, disk) = (&pool, &chunk, &disk);
             let fill = new.into_iter().map(|(run, segment)| async move {
                 let read = async {

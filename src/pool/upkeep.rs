@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 /// These two, and the time that the disks take, make the five seconds within which everything is durable.
 const PUBLISH_DELAY: Duration = Duration::from_secs(2);
 const COMMIT_DELAY: Duration = Duration::from_secs(1);
+const WRITE_BEHIND_DELAY: Duration = Duration::from_millis(100);
 const RECLAIM_DELAY: Duration = Duration::from_millis(500);
 /// A chunk keeps its mark this long after a write, so that a database does not pay for one in every transaction.
 const SEAL_AFTER: Duration = Duration::from_secs(30);
@@ -46,6 +47,7 @@ pub struct Pending {
 pub struct Chores {
     publish: Bell,
     seal: Bell,
+    pub write_behind: Bell,
     pub pack: Bell,
     pub reclaim: Bell,
     pub read_ahead: Bell,
@@ -90,6 +92,11 @@ impl Pool {
                 pool.members.measure().await;
                 pool.members.shared.news.ring();
             },
+        );
+        self.repeat(
+            |pool| &pool.chores.write_behind,
+            WRITE_BEHIND_DELAY,
+            |pool| async move { pool.write_behind(WRITE_BEHIND_DELAY) },
         );
         self.repeat(
             |pool| &pool.chores.publish,

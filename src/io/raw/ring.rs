@@ -5,7 +5,7 @@ use crate::io::{Payload, Transfer};
 use io_uring::{IoUring, opcode, squeue, types::Fd};
 use slab::Slab;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 const ENTRIES: u32 = 256;
 const DOORBELL: u64 = u64::MAX;
@@ -87,6 +87,12 @@ impl Ring {
         }
     }
 
+    pub fn submit_if(&mut self, queued: usize) {
+        if self.ring.submission().len() >= queued {
+            self.submit();
+        }
+    }
+
     /// Sleeps until a transfer ends or `doorbell` becomes readable.
     pub fn wait(&mut self, doorbell: BorrowedFd<'_>) {
         if !std::mem::replace(&mut self.doorbell_armed, true) {
@@ -98,18 +104,26 @@ impl Ring {
     }
 
     /// The next transfer that has ended, with the bytes that it moved.
-    pub fn reap(&mut self, doorbell: BorrowedFd<'_>) -> Option<(Transfer, io::Result<usize>)> {
+    pub fn reap(&mut self, doorbell: Option<BorrowedFd<'_>>) -> Option<(Transfer, io::Result<usize>)> {
         loop {
             let completion = self.ring.completion().next()?;
             if completion.user_data() == DOORBELL {
                 self.doorbell_armed = false;
-                let _ = rustix::io::read(doorbell, &mut [0; 8]);
+                doorbell.map(|doorbell| rustix::io::read(doorbell, &mut [0; 8]));
                 continue;
             }
             let moved = usize::try_from(completion.result());
             let flight = self.flights.remove(completion.user_data() as usize);
             return Some((flight.transfer, moved.map_err(|_| io::Error::from_raw_os_error(-completion.result()))));
         }
+    }
+}
+
+/// Readable when a transfer has ended.
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the ring owns the descriptor, and the borrow does not outlive the ring.
+        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
     }
 }
 
