@@ -19,6 +19,8 @@ const SEGMENT: u64 = MIB;
 const STREAMS_PER_FILE: usize = 16;
 /// The kernel's requests for one stream arrive a little out of order.
 const LATE_REQUESTS: usize = 4;
+/// Page faults come a page at a time, in whatever order `memcpy` likes.
+const LEAST_SLACK: u64 = 64 * KIB;
 /// A stream that has been quiet this long gives up its share of the memory.
 pub const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -40,11 +42,7 @@ impl Streams {
     fn follow(&mut self, read: &Range<u64>, slack: u64) -> &mut Stream {
         let near = self.0.iter().rposition(|stream| stream.next.abs_diff(read.start) <= slack);
         let stream = match near.map(|position| self.0.remove(position)) {
-            Some(known) => Stream {
-                next: known.next.max(read.end),
-                run: known.run + (read.end - read.start).max(slack / 4),
-                ..known
-            },
+            Some(known) => Stream { next: read.end, run: known.run + (read.end - read.start).max(slack / 4), ..known },
             None => Stream { id: fastrand::u32(..), next: read.end, run: 0, fetched_to: 0 },
         };
         if self.0.len() == STREAMS_PER_FILE {
@@ -92,7 +90,7 @@ impl Pool {
     /// Notes a read of a file in chunks, and fetches ahead if it belongs to a stream.
     pub(super) fn notice_read(self: &Arc<Self>, ino: Ino, streams: &mut Streams, read: &Range<u64>, size: u64) {
         let len = read.end - read.start;
-        let stream = streams.follow(read, if len >= 32 * KIB { len * LATE_REQUESTS as u64 } else { 0 });
+        let stream = streams.follow(read, (len * LATE_REQUESTS as u64).max(LEAST_SLACK));
         self.fetch_ahead(ino, stream, read.start, size);
     }
 
