@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 /// The rate, and so the time left, is taken over this long.
 const RATE_WINDOW: Duration = Duration::from_secs(60);
+const LEAST_SAMPLE: Duration = Duration::from_millis(150);
 
 /// What a plan was made for. When it changes, so may the plan.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,7 +21,7 @@ pub struct Situation {
 pub struct Progress {
     done: u64,
     left: u64,
-    /// How much was done at some recent times.
+    /// How much was done at some recent times. It starts with the first result, which took longer than later ones do.
     history: VecDeque<(Instant, u64)>,
     pub stuck: Option<String>,
 }
@@ -50,9 +51,6 @@ pub struct Board {
 impl Progress {
     pub fn expect(&mut self, left: u64) {
         self.left = left;
-        if self.history.is_empty() {
-            self.history.push_back((Instant::now(), self.done));
-        }
     }
 
     pub fn advance(&mut self, bytes: u64) {
@@ -71,12 +69,30 @@ impl Progress {
     }
 
     pub fn rate(&self) -> u64 {
-        self.history.front().map_or(0, |(when, done)| ((self.done - done) as f64 / when.elapsed().as_secs_f64()) as u64)
+        let since = self.history.front().filter(|(when, _)| when.elapsed() >= LEAST_SAMPLE);
+        since.map_or(0, |(when, done)| ((self.done - done) as f64 / when.elapsed().as_secs_f64()) as u64)
     }
 
     pub fn report(&self, kind: WorkKind) -> Work {
         let rate = self.rate();
-        let eta = (rate > 0).then(|| self.left.div_ceil(rate));
+        let eta = (rate > 0).then(|| (self.left + rate / 2) / rate);
         Work { kind, done: self.done, total: self.done + self.left, rate, eta, stuck: self.stuck.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn progress_never_passes_its_total_and_the_time_left_follows_the_rate() {
+        let mut progress = Progress::default();
+        progress.expect(1_000_000);
+        progress.history.push_back((Instant::now() - Duration::from_secs(50), 0));
+        progress.advance(500_000);
+        assert!(progress.report(WorkKind::Repair).eta.is_some_and(|eta| (50..60).contains(&eta)));
+        progress.advance(700_000);
+        let work = progress.report(WorkKind::Repair);
+        assert_eq!((work.done, work.total, work.eta), (1_200_000, 1_200_000, Some(0)));
     }
 }
