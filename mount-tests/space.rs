@@ -16,6 +16,12 @@ fn available_space_can_be_written(pool: &Pool) {
     let promised = available(&pool.path);
     let written = fill(&pool.join("filler"));
     assert!(promised > 32 << 20 && written.abs_diff(promised) <= promised / 50, "{written} of {promised}");
+    // Each disk may be left with room for part of a chunk, which takes a file of its own.
+    for number in 0..pool.disks.len() {
+        let rest = available(&pool.path);
+        let written = fill(&pool.join(&format!("rest{number}")));
+        assert!(written.abs_diff(rest) <= promised / 50, "{written} of {rest}");
+    }
     assert!(available(&pool.path) <= promised / 50);
 }
 

@@ -21,8 +21,9 @@ pub struct Quota {
     pub is_strict: bool,
     left: u64,
     share: f64,
-    /// In chunks, what it is owed of those that have gone by.
+    /// The bytes that it is owed of those that have gone by.
     credit: f64,
+    average_chunk: f64,
 }
 
 impl Quota {
@@ -36,8 +37,14 @@ impl Quota {
         number: usize,
     ) -> Quota {
         let share = if crossing.is_some() { 1.0 } else { amount.bytes as f64 / class.bytes.max(1) as f64 };
-        let credit = 0.05 + 0.9 * (number as f64 * 0.618).fract();
-        Quota { order: Arc::new(order), crossing, is_strict, left: amount.bytes, share, credit }
+        let average_chunk = class.bytes as f64 / class.chunks.max(1) as f64;
+        let credit = average_chunk * (0.05 + 0.9 * (number as f64 * 0.618).fract());
+        Quota { order: Arc::new(order), crossing, is_strict, left: amount.bytes, share, credit, average_chunk }
+    }
+
+    /// With less than an average chunk left, it cannot count on another that fits.
+    fn is_owed(&self, bytes: u64) -> bool {
+        self.credit >= bytes as f64 || (self.left as f64) < self.average_chunk
     }
 
     fn takes(&self, bytes: u64) -> bool {
@@ -88,18 +95,18 @@ impl Picker {
     }
 
     fn consider(&mut self, key: ChunkKey, bytes: u64) {
-        self.quotas.iter_mut().for_each(|quota| quota.credit += quota.share);
+        self.quotas.iter_mut().for_each(|quota| quota.credit += quota.share * bytes as f64);
         let must_take = self.quotas.iter().map(|quota| quota.left).sum::<u64>() + bytes > self.unseen;
         let willing = self
             .quotas
             .iter_mut()
             .enumerate()
-            .filter(|(_, quota)| quota.takes(bytes) && (must_take || quota.credit >= 1.0));
+            .filter(|(_, quota)| quota.takes(bytes) && (must_take || quota.is_owed(bytes)));
         let most_owed = |quota: &Quota| if quota.crossing.is_some() { f64::MAX } else { quota.credit };
         if let Some((number, quota)) =
             willing.rev().max_by(|(_, left), (_, right)| most_owed(left).total_cmp(&most_owed(right)))
         {
-            (quota.left, quota.credit) = (quota.left.saturating_sub(bytes), quota.credit - 1.0);
+            (quota.left, quota.credit) = (quota.left.saturating_sub(bytes), quota.credit - bytes as f64);
             self.ready.push_back(Pick { key, bytes, quota: number });
         }
     }
@@ -111,8 +118,10 @@ mod tests {
     use crate::ids::Ino;
 
     fn picks(sizes: &[u64], amounts: &[u64]) -> Vec<(u64, usize)> {
-        let (class, total) =
-            (Class { disks: Default::default(), wanted: 1 }, Tally { chunks: 0, bytes: sizes.iter().sum() });
+        let (class, total) = (
+            Class { disks: Default::default(), wanted: 1 },
+            Tally { chunks: sizes.len() as u64, bytes: sizes.iter().sum() },
+        );
         let order = Order {
             from: class.clone(),
             to: Default::default(),

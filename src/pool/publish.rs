@@ -73,7 +73,11 @@ impl Pool {
     /// Publishes a file from the list of those that need it.
     pub(super) async fn publish_listed(self: &Arc<Self>, node: &Arc<Node>) -> Outcome {
         let ticket = self.pending.lock().files.get(&node.ino).map(|(_, ticket)| *ticket);
-        self.publish(node, false).await?;
+        match self.publish(node, false).await {
+            // What a deleted file has lost matters only to whoever still syncs it.
+            Err(fault) if node.read(|inode| inode.links) > 0 => return Err(fault),
+            _ => {}
+        }
         // Listed until now, so that a sync of everything waits for this one too.
         let pending = &mut *self.pending.lock();
         if pending.files.get(&node.ino).map(|(_, ticket)| *ticket) == ticket {
