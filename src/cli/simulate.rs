@@ -93,6 +93,12 @@ fn moves(outcome: &Outcome) -> Vec<String> {
     let excess = percent(outcome.moves.saturating_sub(outcome.least_moves), outcome.least_moves);
     let least = outcome.least_moves;
     let mut lines = field("moves", &format!("{copies} ({bytes}); the least possible is {least} (+{excess:.1}%)"));
+    if outcome.batched {
+        lines.extend(field(
+            "note",
+            "So many chunks are placed in batches, which makes the exposure to failures read low.",
+        ));
+    }
     lines.extend(outcome.limit.iter().flat_map(|limit| field("note", limit)));
     lines
 }

@@ -109,6 +109,7 @@ impl Jobs {
                 fruitless.push(urgency);
             } else {
                 fruitless.clear();
+                failed.retain(|_, fault| *fault != Fault::NoSpace);
             }
         }
     }
@@ -181,7 +182,9 @@ impl Jobs {
             ));
         }
         let lacking = self.lacking_copies();
-        let is_overtaken = || kind_of(urgency) != WorkKind::Repair && self.lacking_copies() > lacking;
+        // Where repair is stuck, each new chunk lacks a copy, and that must not keep interrupting everything else.
+        let can_repair = plan.obstacles.iter().all(|obstacle| kind_of(obstacle.urgency) != WorkKind::Repair);
+        let is_overtaken = || can_repair && kind_of(urgency) != WorkKind::Repair && self.lacking_copies() > lacking;
         let _moving = self.moving.lock().await;
         if self.situation() != situation {
             return Ok(0);
@@ -262,12 +265,17 @@ impl Jobs {
         let files: Vec<_> = self.pool.owners(&lost).await?.into_iter().collect();
         files.iter().for_each(|ino| self.pool.note_damage(*ino));
         let Some(fault) = failed.values().next() else { return Ok(None) };
-        let first = self.name_files(&files[..files.len().min(1)]).await.paths.pop();
+        if files.is_empty() {
+            let count = failed.len();
+            return Ok(Some(format!(
+                "{count} chunks cannot be copied: {fault}; mend the disks or add one, and it is tried again"
+            )));
+        }
+        let first = self.name_files(&files[..1]).await.paths.pop().unwrap_or_default();
         Ok(Some(format!(
-            "{} chunks cannot be copied{}: {fault}; restore or delete the files that `keelfs status` names, or give up \
+            "{} chunks cannot be copied, among them one of {first}: {fault}; restore or delete the files that `keelfs status` names, or give up \
              the unreadable parts with `keelfs disk remove --force`",
-            failed.len(),
-            first.map(|path| format!(", among them one of {path}")).unwrap_or_default(),
+            failed.len()
         )))
     }
 }

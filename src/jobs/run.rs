@@ -248,9 +248,13 @@ impl<'a> Run<'a> {
                         pick.bytes * order.to.iter().filter(|disk| !order.from.disks.contains(disk)).count() as u64,
                     ),
                     Ok(None) | Err(Order::CANCELLED) => {}
-                    // The plan is out of date.
-                    Err(Fault::NoSpace) => self.cancel.set(),
-                    Err(fault) => drop(self.failed.insert(pick.key, fault)),
+                    Err(fault) => {
+                        self.failed.insert(pick.key, fault);
+                        // The plan is out of date.
+                        if fault == Fault::NoSpace {
+                            self.cancel.set();
+                        }
+                    }
                 }
             }
             Event::Switched(outcomes) => {
