@@ -2,8 +2,12 @@
 //!
 //! [`plan`] works on a draft of the final layout. Each stage may revise what an earlier one decided, and only the
 //! difference between the snapshot and the finished draft becomes transfers, so a chunk moves once.
+//!
+//! In the draft, a *node* is a disk, a *site* is a subcluster or all of a flat pool, a *lot* is the chunks of one class
+//! that share a fate, and a *hop* takes one copy of a lot to another disk.
 
 mod answer;
+mod crossing;
 mod donate;
 mod draft;
 mod forming;
@@ -13,12 +17,11 @@ mod level;
 mod marks;
 mod membership;
 mod mend;
-mod pace;
 mod placer;
 mod rounds;
 mod route;
+mod rules;
 mod schedule;
-mod seats;
 pub mod simulate;
 mod snapshot;
 mod space;
@@ -26,9 +29,9 @@ mod targets;
 #[cfg(test)]
 mod tests;
 
-pub use answer::{Cause, Obstacle, Plan, Uneven};
+pub use answer::{Cause, Obstacle, Plan, Transfer, Uneven, Urgency};
+pub use crossing::Crossing;
 pub use membership::{LayoutError, admit, arrange, release};
-pub use pace::{Crossing, pace};
 pub use placer::{Placer, Placing};
 pub use snapshot::*;
 pub use space::usable;

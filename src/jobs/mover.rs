@@ -167,7 +167,7 @@ impl Jobs {
                 salvage,
                 cancel: cancel.clone(),
             };
-            let crossing = plan::pace(snapshot, transfer, settings.acceptable_difference);
+            let crossing = plan::Crossing::of(snapshot, transfer, settings.acceptable_difference);
             let place = *places.entry(class).or_insert_with(|| {
                 pickers.push(Picker::new(from, *tally));
                 pickers.len() - 1

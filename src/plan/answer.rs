@@ -1,6 +1,6 @@
 //! A finished plan, and the reasons why it may fall short.
 
-use super::{Snapshot, Tally, Transfer, Urgency};
+use super::{DiskSet, Snapshot, Tally, difference};
 use crate::ids::{DiskId, SubclusterId};
 use crate::units::GIB;
 use std::fmt;
@@ -17,12 +17,28 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Bytes that the transfers write, over all new copies.
     pub fn bytes_to_copy(&self, snapshot: &Snapshot) -> u64 {
-        let written =
-            |transfer: &Transfer| transfer.amount.bytes.saturating_mul(transfer.gains(snapshot).count() as u64);
-        self.transfers.iter().map(written).fold(0, u64::saturating_add)
+        self.transfers.iter().map(|transfer| transfer.bytes_to_copy(snapshot)).fold(0, u64::saturating_add)
     }
+}
+
+/// Why chunks move, most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Urgency {
+    Repair { copies_left: u8 },
+    Removal,
+    Rebalance,
+}
+
+/// Some chunks of one class, and the disks that are to hold them instead. Disks in `to` that the class lacks get a
+/// copy, and then the others lose theirs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// An index into [`Snapshot::classes`].
+    pub class: usize,
+    pub to: DiskSet,
+    pub amount: Tally,
+    pub urgency: Urgency,
 }
 
 impl Transfer {
@@ -36,14 +52,14 @@ impl Transfer {
         difference(self.origin(snapshot), &self.to)
     }
 
+    /// Over all new copies.
+    pub fn bytes_to_copy(&self, snapshot: &Snapshot) -> u64 {
+        self.amount.bytes.saturating_mul(self.gains(snapshot).count() as u64)
+    }
+
     fn origin<'a>(&self, snapshot: &'a Snapshot) -> &'a [DiskId] {
         snapshot.classes.get(self.class).map_or(&[], |(class, _)| &class.disks)
     }
-}
-
-/// The disks in `these` that `those` lacks.
-pub(super) fn difference(these: &[DiskId], those: &[DiskId]) -> impl Iterator<Item = DiskId> {
-    these.iter().copied().filter(|disk| !those.contains(disk))
 }
 
 /// Repair or removal that cannot be done.

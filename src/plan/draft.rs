@@ -1,10 +1,9 @@
 //! The layout as it will be once the moves decided so far are done.
 
-use super::answer::difference;
 use super::gauge::{FULL, Gauge};
 use super::membership::seats_taken;
 use super::space::fit;
-use super::{DiskSet, DiskView, Snapshot, Standing, Urgency};
+use super::{DiskSet, DiskView, Snapshot, Standing, Urgency, difference};
 use crate::ids::{DiskId, GroupId, SubclusterId};
 use crate::report::Mark;
 use std::collections::BTreeMap;

@@ -3,10 +3,9 @@
 //! Imagined disks fill its empty seats. A copy meant for one of them stays where it is, so each newcomer takes only its
 //! final share, and has nothing to pass on when its siblings arrive.
 
-use super::answer::difference;
 use super::draft::{Draft, Node};
 use super::gauge::Gauge;
-use super::{DiskSet, DiskView};
+use super::{DiskSet, DiskView, difference};
 use crate::ids::{DiskId, GroupId};
 use std::cmp::Reverse;
 

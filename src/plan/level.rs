@@ -3,7 +3,7 @@
 use super::draft::{Draft, Shelf, WINDOW};
 use super::gauge::whole_chunks;
 use super::route;
-use super::seats::Hop;
+use super::rules::Hop;
 use crate::ids::DiskId;
 
 /// A disk gives its excess in about this many parts at a time, each from another class.

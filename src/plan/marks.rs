@@ -1,7 +1,7 @@
 //! Moves that the operator forces by marking disks, whatever their usage.
 
 use super::draft::{Draft, Shelf, WINDOW};
-use super::seats::Hop;
+use super::rules::Hop;
 use super::{Standing, Urgency};
 use crate::ids::DiskId;
 use crate::report::Mark;

@@ -1,8 +1,7 @@
 //! Repair and removal: gives each chunk the copies that it wants, on disks that stay, in different groups.
 
-use super::answer::difference;
 use super::draft::{Draft, Lot};
-use super::{Cause, DiskSet, Obstacle, Standing, Tally, Urgency, rounds};
+use super::{Cause, DiskSet, Obstacle, Standing, Tally, Urgency, difference, rounds};
 use crate::ids::{DiskId, GroupId};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,7 +2,7 @@
 
 use super::draft::{Draft, Shelf};
 use super::level::{Pass, Spend};
-use super::seats::Hop;
+use super::rules::Hop;
 use crate::ids::DiskId;
 use std::collections::{BTreeMap, VecDeque};
 

@@ -1,4 +1,4 @@
-//! What the planner is told, and what it answers.
+//! What the planner is told.
 
 use crate::ids::{DiskId, GroupId, SubclusterId};
 use crate::report::Mark;
@@ -6,6 +6,11 @@ use smallvec::SmallVec;
 
 /// The disks that hold one chunk, in rising order.
 pub type DiskSet = SmallVec<[DiskId; 4]>;
+
+/// The disks in `these` that `those` lacks.
+pub fn difference(these: &[DiskId], those: &[DiskId]) -> impl Iterator<Item = DiskId> {
+    these.iter().copied().filter(|disk| !those.contains(disk))
+}
 
 /// What a disk can be asked to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +30,7 @@ pub enum Standing {
 }
 
 impl Standing {
-    pub(super) fn is_writable(self) -> bool {
+    pub fn is_writable(self) -> bool {
         matches!(self, Self::Active | Self::Recovering)
     }
 
@@ -33,7 +38,7 @@ impl Standing {
         !matches!(self, Self::Away | Self::Lost)
     }
 
-    pub(super) fn is_dead(self) -> bool {
+    pub fn is_dead(self) -> bool {
         matches!(self, Self::Failing | Self::Lost)
     }
 }
@@ -102,25 +107,6 @@ pub struct Snapshot {
     pub vacancies: Vec<SubclusterId>,
     /// Subclusters that lost a healthy disk, and are not whole again.
     pub dissolving: Vec<SubclusterId>,
-}
-
-/// Why chunks move, most urgent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Urgency {
-    Repair { copies_left: u8 },
-    Removal,
-    Rebalance,
-}
-
-/// Some chunks of one class, and the disks that are to hold them instead. Disks in `to` that the class lacks get a
-/// copy, and then the others lose theirs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Transfer {
-    /// An index into [`Snapshot::classes`].
-    pub class: usize,
-    pub to: DiskSet,
-    pub amount: Tally,
-    pub urgency: Urgency,
 }
 
 /// How much levelling a plan includes, beside repair and removal.

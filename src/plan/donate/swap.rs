@@ -3,9 +3,8 @@
 //! Exchanging a gift for a chunk that was to stay costs nothing, while a corrective move would.
 
 use super::is_donable;
-use crate::plan::Urgency;
-use crate::plan::answer::difference;
 use crate::plan::draft::{Draft, Lot, Shelf, WINDOW};
+use crate::plan::{Urgency, difference};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Exchanges that gain nothing, tried in the hope that they open the way to one that does.

@@ -106,7 +106,7 @@ fn a_source_whose_siblings_cannot_help_drains_to_another_subcluster() {
 
 fn crossing(gap_in_chunks: u64, to: &[u16], urgency: Urgency) -> Option<Crossing> {
     let pool = Pool::new(&[10_000; 4]).subclusters(2).hold(&[0], 1000 + 2 * gap_in_chunks).hold(&[2], 1000);
-    pace(&pool.0, &Transfer { class: 0, to: set(to), amount: Tally::default(), urgency }, 1.0)
+    Crossing::of(&pool.0, &Transfer { class: 0, to: set(to), amount: Tally::default(), urgency }, 1.0)
 }
 
 #[test]

@@ -1,9 +1,8 @@
 //! Where a copy may go: the rules on groups and room that every stage shares.
 
-use super::answer::difference;
 use super::draft::{Draft, Lot};
 use super::gauge::whole_chunks;
-use super::{DiskSet, Standing, Urgency};
+use super::{DiskSet, Standing, Urgency, difference};
 use crate::ids::DiskId;
 use crate::report::Mark;
 
