@@ -27,20 +27,6 @@ fn header(columns: &[&str]) {
     println!("\n| {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len() - 1));
 }
 
-fn scenario(copies: u8, subcluster_size: u16, chunks: u64, from: usize, to: usize) -> Scenario {
-    Scenario {
-        from: format!("{from}x1T").parse().unwrap(),
-        to: format!("{to}x1T").parse().unwrap(),
-        copies,
-        groups: Some(copies.into()),
-        subcluster_size,
-        chunks,
-        fill: 30.0,
-        one_at_a_time: false,
-        placements: false,
-    }
-}
-
 /// One subcluster as a rule for donation sees it.
 struct Donor {
     chunks: Vec<DiskSet>,
@@ -101,7 +87,7 @@ fn compare_donors() {
         let mut skews = [const { Vec::new() }; 3];
         let mut ratios = [(0, 0); 2];
         for trial in 0..TRIALS {
-            let scenario = scenario(copies, size, chunks + trial, from, to);
+            let scenario = Scenario::with_equal_disks(copies, size, chunks + trial, from, to);
             let mut pool = Pool::filled(&scenario).unwrap();
             let before = pool.snapshot.clone();
             pool.resize(&scenario, to).unwrap();
@@ -149,8 +135,9 @@ fn compare_layouts() {
         ("Subclusters of 12, 3 groups", Some(3), 12),
         ("Subclusters of 6, 3 groups", Some(3), 6),
     ] {
-        let outcome = simulate::run(&Scenario { groups, ..scenario(2, size, 100_000, 48, 60) }).unwrap();
-        let mut pool = Pool::filled(&Scenario { groups, ..scenario(2, size, 100_000, 60, 60) }).unwrap();
+        let growing_from = |disks| Scenario { groups, ..Scenario::with_equal_disks(2, size, 100_000, disks, 60) };
+        let outcome = simulate::run(&growing_from(48)).unwrap();
+        let mut pool = Pool::filled(&growing_from(60)).unwrap();
         let layout = pool.layout();
         pool.snapshot.disks[0].standing = Standing::Lost;
         let after = plan(&pool.snapshot, Round::None).used_after;
@@ -209,13 +196,7 @@ fn scattered(case: &Large) -> Snapshot {
         (Class { disks: chosen, wanted: case.copies }, Tally { chunks: 1, bytes: CHUNK })
     };
     let mut classes: Vec<_> = (0..10_000_000).map(scatter).collect();
-    classes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    classes.dedup_by(|(class, _), (kept, sum)| {
-        if class == kept {
-            *sum = Tally { chunks: sum.chunks + 1, bytes: sum.bytes + CHUNK };
-        }
-        class == kept
-    });
+    simulate::merge_classes(&mut classes);
     classes.shrink_to_fit();
     let leaving = &mut disks[1000 - case.leaving..];
     leaving.iter_mut().for_each(|disk| disk.standing = Standing::Leaving);

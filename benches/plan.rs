@@ -9,17 +9,8 @@ const POOLS: [(usize, u16); 4] = [(4, 0), (60, 0), (60, 6), (996, 6)];
 
 /// A pool with two copies, just after six disks were added.
 fn grown(disks: usize, subcluster_size: u16) -> Snapshot {
-    let scenario = Scenario {
-        from: format!("{disks}x8T").parse().unwrap(),
-        to: format!("{}x8T", disks + 6).parse().unwrap(),
-        copies: 2,
-        groups: None,
-        subcluster_size,
-        chunks: 100_000,
-        fill: 50.0,
-        one_at_a_time: false,
-        placements: false,
-    };
+    let plain = Scenario::with_equal_disks(2, subcluster_size, 100_000, disks, disks + 6);
+    let scenario = Scenario { groups: None, fill: 50.0, ..plain };
     let mut pool = Pool::filled(&scenario).unwrap();
     pool.resize(&scenario, disks + 6).unwrap();
     pool.snapshot

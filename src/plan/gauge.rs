@@ -80,3 +80,8 @@ pub fn waterline(vessels: impl Iterator<Item = Vessel> + Clone, total: f64) -> f
 pub fn whole_chunks(bytes: f64, size: f64) -> u64 {
     (bytes / size + 1e-6) as u64
 }
+
+/// The gap between the greatest and the least of some amounts.
+pub fn spread(amounts: impl Iterator<Item = f64> + Clone) -> f64 {
+    amounts.clone().fold(0.0, f64::max) - amounts.fold(f64::INFINITY, f64::min)
+}

@@ -1,7 +1,7 @@
 //! Turns a finished draft into transfers, in the order to run them.
 
 use super::draft::{Draft, Move};
-use super::gauge::{FULL, Gauge, POINT};
+use super::gauge::{FULL, Gauge, POINT, spread};
 use super::{Obstacle, Plan, Snapshot, Tally, Transfer, Uneven, Urgency};
 use crate::ids::DiskId;
 
@@ -54,6 +54,5 @@ fn used_after(snapshot: &Snapshot, transfers: &[Transfer], ids: usize) -> Vec<u6
 /// Whether the disks end further apart than an automatic round leaves them.
 fn is_uneven(snapshot: &Snapshot, used_after: &[u64]) -> bool {
     let staying = snapshot.disks.iter().zip(used_after).filter(|(disk, _)| disk.standing.is_writable());
-    let usages = staying.map(|(disk, &used)| Gauge::new(used as f64, disk.capacity as f64).usage());
-    usages.clone().fold(0.0, f64::max) - usages.fold(f64::INFINITY, f64::min) > POINT
+    spread(staying.map(|(disk, &used)| Gauge::new(used as f64, disk.capacity as f64).usage())) > POINT
 }

@@ -5,8 +5,8 @@ mod pool;
 mod scenario;
 
 pub use layout::{DiskOutcome, Layout};
-pub use pool::Pool;
-pub use scenario::{DiskList, MOST_CHUNKS, MOST_DISKS, MOST_LISTED_CHUNKS, MOST_STEPS, Scenario, SimulateError};
+pub use pool::{Pool, merge_classes};
+pub use scenario::{DiskList, Scenario, SimulateError};
 
 use super::DiskSet;
 use serde::Serialize;

@@ -3,6 +3,7 @@
 use crate::ids::{DiskId, GroupId, SubclusterId};
 use crate::report::Mark;
 use smallvec::SmallVec;
+use std::ops::{AddAssign, SubAssign};
 
 /// The disks that hold one chunk, in rising order.
 pub type DiskSet = SmallVec<[DiskId; 4]>;
@@ -95,6 +96,18 @@ pub struct Class {
 pub struct Tally {
     pub chunks: u64,
     pub bytes: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, more: Self) {
+        (self.chunks, self.bytes) = (self.chunks + more.chunks, self.bytes + more.bytes);
+    }
+}
+
+impl SubAssign for Tally {
+    fn sub_assign(&mut self, less: Self) {
+        (self.chunks, self.bytes) = (self.chunks - less.chunks, self.bytes - less.bytes);
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -12,11 +12,18 @@ use super::*;
 use crate::ids::{DiskId, GroupId, SubclusterId};
 use crate::report::Mark;
 use crate::units::MIB;
+use fastrand::Rng;
 use std::collections::{BTreeMap, BTreeSet};
 
 const CHUNK: u64 = 16 * MIB;
 const IDLE: Round = Round::Automatic { running: false };
 const RUNNING: Round = Round::Automatic { running: true };
+
+/// `KEELFS_SEEDS` asks for a longer search. A failing test's output ends with its seed.
+fn seeds(usual: u64) -> impl Iterator<Item = Rng> {
+    let count = std::env::var("KEELFS_SEEDS").ok().and_then(|count| count.parse().ok()).unwrap_or(usual);
+    (0..count).inspect(|seed| println!("seed {seed}")).map(Rng::with_seed)
+}
 
 fn set(disks: &[u16]) -> DiskSet {
     disks.iter().copied().map(DiskId).collect()
@@ -92,9 +99,7 @@ impl Pool {
             disk.room = disk.capacity.saturating_sub(disk.used);
         }
         match self.0.classes.iter_mut().find(|(other, _)| *other == class) {
-            Some((_, tally)) => {
-                *tally = Tally { chunks: tally.chunks + amount.chunks, bytes: tally.bytes + amount.bytes }
-            }
+            Some((_, tally)) => *tally += amount,
             None => self.0.classes.push((class, amount)),
         }
     }
@@ -110,7 +115,7 @@ impl Pool {
             self.assert_safe(transfer);
             copies += transfer.gains(&self.0).count() as u64 * transfer.amount.chunks;
             let ((class, tally), amount) = (&mut self.0.classes[transfer.class], transfer.amount);
-            *tally = Tally { chunks: tally.chunks - amount.chunks, bytes: tally.bytes - amount.bytes };
+            *tally -= amount;
             for disk in self.0.disks.iter_mut().filter(|disk| class.disks.contains(&disk.id)) {
                 (disk.used, disk.chunks) = (disk.used - amount.bytes, disk.chunks - amount.chunks);
                 disk.room = disk.capacity.saturating_sub(disk.used);

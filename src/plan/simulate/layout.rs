@@ -2,7 +2,7 @@
 
 use crate::ids::{DiskId, GroupId, SubclusterId};
 use crate::plan::Snapshot;
-use crate::plan::gauge::{Gauge, POINT};
+use crate::plan::gauge::{Gauge, POINT, spread};
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -52,9 +52,6 @@ impl Layout {
         }
         let pairs = (0..count).flat_map(|b| (0..b).map(move |a| (a, b)));
         let fatal = pairs.clone().filter(|&(a, b)| fatal_alone[a] || fatal_alone[b] || fatal_with[a][b]).count();
-        let spread = |values: Vec<f64>| {
-            values.iter().copied().fold(0.0, f64::max) - values.iter().copied().fold(f64::INFINITY, f64::min)
-        };
         let average_size = Gauge::total(disks.iter().map(Gauge::of)).capacity / count as f64;
         let scaled_counts = disks.iter().map(|disk| disk.chunks as f64 * average_size / disk.capacity as f64);
         let outcomes = disks.iter().map(|disk| DiskOutcome {
@@ -67,8 +64,8 @@ impl Layout {
         });
         Self {
             disks: outcomes.collect(),
-            skew: spread(scaled_counts.collect()).round() as u64,
-            skew_points: spread(disks.iter().map(|disk| Gauge::of(disk).usage()).collect()) / POINT,
+            skew: spread(scaled_counts).round() as u64,
+            skew_points: spread(disks.iter().map(|disk| Gauge::of(disk).usage())) / POINT,
             failure_involves: share.iter().map(|row| row.iter().filter(|&&shares| shares).count()).max().unwrap_or(0),
             double_failure_loss: fatal as f64 / pairs.count().max(1) as f64,
             chunks_spanning,

@@ -65,7 +65,7 @@ impl Pool {
             classes.push((Class { disks: chosen, wanted: scenario.copies }, tally));
             left -= batch;
         }
-        self.merge_classes();
+        merge_classes(classes);
         Ok(())
     }
 
@@ -109,12 +109,11 @@ impl Pool {
             losses.iter().for_each(|disk| lose(&mut disks[usize::from(disk.0)], transfer.amount));
             moves += gains.len() as u64 * transfer.amount.chunks;
             let (class, tally) = &mut classes[transfer.class];
-            *tally =
-                Tally { chunks: tally.chunks - transfer.amount.chunks, bytes: tally.bytes - transfer.amount.bytes };
+            *tally -= transfer.amount;
             let wanted = class.wanted;
             classes.push((Class { disks: transfer.to.clone(), wanted }, transfer.amount));
         }
-        self.merge_classes();
+        merge_classes(&mut self.snapshot.classes);
         moves
     }
 
@@ -135,18 +134,18 @@ impl Pool {
             }
         }
     }
+}
 
-    fn merge_classes(&mut self) {
-        let classes = &mut self.snapshot.classes;
-        classes.retain(|(_, tally)| tally.chunks > 0);
-        classes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        classes.dedup_by(|(class, tally), (kept, sum)| {
-            if class == kept {
-                *sum = Tally { chunks: sum.chunks + tally.chunks, bytes: sum.bytes + tally.bytes };
-            }
-            class == kept
-        });
-    }
+/// Sorts the classes, lists each once, and drops the empty ones.
+pub fn merge_classes(classes: &mut Vec<(Class, Tally)>) {
+    classes.retain(|(_, tally)| tally.chunks > 0);
+    classes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    classes.dedup_by(|(class, tally), (kept, sum)| {
+        if class == kept {
+            *sum += *tally;
+        }
+        class == kept
+    });
 }
 
 fn gain(disk: &mut DiskView, tally: Tally) {

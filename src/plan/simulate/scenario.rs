@@ -2,15 +2,15 @@
 
 use crate::ids::{DiskId, GroupId, MAX_COPIES};
 use crate::plan::{DiskView, LayoutError, Obstacle};
-use crate::units::{UnitError, parse_size};
+use crate::units::{GIB, UnitError, parse_size};
 use std::str::FromStr;
 
-pub const MOST_DISKS: usize = 2_000;
-pub const MOST_CHUNKS: u64 = 100_000_000;
+const MOST_DISKS: usize = 2_000;
+const MOST_CHUNKS: u64 = 100_000_000;
 /// With [`Scenario::placements`].
-pub const MOST_LISTED_CHUNKS: u64 = 1_000_000;
+const MOST_LISTED_CHUNKS: u64 = 1_000_000;
 /// Disks added or removed one at a time.
-pub const MOST_STEPS: usize = 200;
+const MOST_STEPS: usize = 200;
 const LARGEST_DISK: u64 = 1 << 50;
 /// Steps times classes of chunks, since every step plans over all classes.
 const MOST_WORK: f64 = 2e7;
@@ -21,8 +21,8 @@ pub enum SimulateError {
     DiskList(String),
     #[error(transparent)]
     Size(#[from] UnitError),
-    #[error("{what} must be from {least} to {most}")]
-    OutOfRange { what: &'static str, least: u64, most: u64 },
+    #[error("{what} must be from 1 to {most}")]
+    OutOfRange { what: &'static str, most: u64 },
     #[error("the fill must be above 0 and at most 99 percent")]
     Fill,
     #[error("disk {0} has different sizes in the two lists; the shorter list must be the start of the longer")]
@@ -40,7 +40,7 @@ pub enum SimulateError {
 }
 
 fn require(what: &'static str, value: u64, most: u64) -> Result<(), SimulateError> {
-    (1..=most).contains(&value).then_some(()).ok_or(SimulateError::OutOfRange { what, least: 1, most })
+    (1..=most).contains(&value).then_some(()).ok_or(SimulateError::OutOfRange { what, most })
 }
 
 /// The sizes of some disks, written like `6x1T` or `4x8T,2x16T`.
@@ -90,6 +90,13 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// Goes at once from `from` disks to `to`, all of one size, in as many groups as there are copies.
+    pub fn with_equal_disks(copies: u8, subcluster_size: u16, chunks: u64, from: usize, to: usize) -> Self {
+        let [from, to] = [from, to].map(|count| DiskList(vec![1024 * GIB; count]));
+        let groups = Some(copies.into());
+        Self { from, to, copies, groups, subcluster_size, chunks, fill: 30.0, one_at_a_time: false, placements: false }
+    }
+
     pub(super) fn check(&self) -> Result<(), SimulateError> {
         let (from, to) = (self.from.sizes(), self.to.sizes());
         require("the number of copies", self.copies.into(), MAX_COPIES.into())?;

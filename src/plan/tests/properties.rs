@@ -1,14 +1,7 @@
 use super::*;
-use fastrand::Rng;
 
 const STANDINGS: [Standing; 6] =
     [Standing::Active, Standing::Recovering, Standing::Leaving, Standing::Away, Standing::Failing, Standing::Lost];
-
-/// `KEELFS_SEEDS` asks for a longer search. A failing test's output ends with its seed.
-pub fn seeds(usual: u64) -> impl Iterator<Item = Rng> {
-    let count = std::env::var("KEELFS_SEEDS").ok().and_then(|count| count.parse().ok()).unwrap_or(usual);
-    (0..count).inspect(|seed| println!("seed {seed}")).map(Rng::with_seed)
-}
 
 /// Unequal disks in unequal groups, flat or not.
 fn odd_disks(random: &mut Rng) -> Pool {

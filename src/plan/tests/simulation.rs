@@ -3,17 +3,8 @@ use crate::plan::simulate::{DiskList, Scenario, SimulateError, run};
 use crate::units::GIB;
 
 fn scenario(copies: u8, subcluster_size: u16, chunks: u64, from: u64, to: u64) -> Scenario {
-    Scenario {
-        from: format!("{from}x1T").parse().unwrap(),
-        to: format!("{to}x1T").parse().unwrap(),
-        copies,
-        groups: Some(copies.into()),
-        subcluster_size,
-        chunks,
-        fill: 10.0,
-        one_at_a_time: false,
-        placements: true,
-    }
+    let plain = Scenario::with_equal_disks(copies, subcluster_size, chunks, from as usize, to as usize);
+    Scenario { fill: 10.0, placements: true, ..plain }
 }
 
 /// Checks skew and moves against arithmetic, both at once and one disk at a time.
@@ -54,7 +45,7 @@ fn the_scenarios_of_m3_end_level_in_nearly_the_fewest_moves() {
 
 #[test]
 fn random_scenarios_end_level_in_nearly_the_fewest_moves() {
-    for mut random in properties::seeds(40) {
+    for mut random in seeds(40) {
         let copies = random.u8(1..=4);
         let size = u16::from(copies) * random.u16(1..=4);
         let [from, to] = [(); 2].map(|()| random.u64(1..=5) * u64::from(size));
@@ -64,7 +55,7 @@ fn random_scenarios_end_level_in_nearly_the_fewest_moves() {
 
 #[test]
 fn with_a_group_for_each_disk_the_skew_is_the_least_that_whole_chunks_allow() {
-    for mut random in properties::seeds(30) {
+    for mut random in seeds(30) {
         let (copies, chunks) = (random.u64(1..=4), random.u64(200..2000));
         let size = copies + random.u64(..6);
         let (from, to) = (random.u64(1..=5), random.u64(1..=5));
