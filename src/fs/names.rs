@@ -175,7 +175,7 @@ impl Fs {
 
 /// What a new inode takes from its maker and its directory.
 pub(super) fn inherit(parent: &Node, new: &NewNode) -> Inode {
-    let (now, Caller { uid, gid, other_gid }) = (Time::now(), new.caller);
+    let Caller { uid, gid, other_gid } = new.caller;
     let (shared_group, copies) =
         parent.read(|parent| ((parent.permissions & SETGID != 0).then_some(parent.gid), parent.copies));
     let mut permissions = new.permissions;
@@ -186,21 +186,8 @@ pub(super) fn inherit(parent: &Node, new: &NewNode) -> Inode {
         }
         _ => {}
     }
-    let (accessed, modified, changed, born) = (now, now, now, now);
     let gid = shared_group.unwrap_or(gid);
-    Inode {
-        kind: new.kind,
-        permissions,
-        uid,
-        gid,
-        device: new.device,
-        accessed,
-        modified,
-        changed,
-        born,
-        copies,
-        ..Inode::default()
-    }
+    Inode { kind: new.kind, permissions, uid, gid, device: new.device, copies, ..Inode::born_now() }
 }
 
 pub(super) fn require_removable(node: &Node, as_directory: bool) -> Result {

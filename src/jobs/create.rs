@@ -6,7 +6,7 @@ use super::{Error, Jobs};
 use crate::disk::{Gathering, Geometry, Members, Outcome, Roster, Shared};
 use crate::ids::{DiskId, Ino, MAX_COPIES};
 use crate::io::{Host, Workers};
-use crate::meta::{Inode, Kind, Meta, Time};
+use crate::meta::{Inode, Kind, Meta};
 use crate::plan;
 use crate::pool::{self, Pool};
 use crate::settings::{Setting, Settings};
@@ -68,22 +68,9 @@ async fn furnish(members: &Arc<Members>, roster: Roster, copies: u8) -> Outcome<
     members.change(|empty| *empty = roster).await?;
     members.begin_session().await?;
     let pool = Pool::on(members.clone(), Meta::create(members.clone(), &replicas).await?).await?;
-    let (now, uid, gid) = (Time::now(), rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    let (accessed, modified, changed, born) = (now, now, now, now);
-    let root = Inode {
-        kind: Kind::Directory,
-        permissions: 0o755,
-        links: 2,
-        uid,
-        gid,
-        accessed,
-        modified,
-        changed,
-        born,
-        parent: Ino::ROOT,
-        copies,
-        ..Inode::default()
-    };
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let (kind, parent) = (Kind::Directory, Ino::ROOT);
+    let root = Inode { kind, permissions: 0o755, links: 2, uid, gid, parent, copies, ..Inode::born_now() };
     {
         let mut transaction = pool.meta.begin();
         pool.create_node(&mut transaction, root, &[]);

@@ -106,6 +106,14 @@ pub struct Inode {
     pub copies_pinned: bool,
 }
 
+impl Inode {
+    /// Blank, with the present as all its times.
+    pub fn born_now() -> Inode {
+        let now = Time::now();
+        Inode { accessed: now, modified: now, changed: now, born: now, ..Inode::default() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub ino: Ino,
