@@ -4,11 +4,14 @@
 //! the metadata alone, so work goes on after a restart with no state of its own.
 
 mod advice;
+mod backlog;
 mod board;
 mod check;
 mod create;
 mod error;
 mod extract;
+mod forecast;
+mod holdings;
 mod inquiry;
 mod keeper;
 mod layout;
@@ -19,10 +22,12 @@ mod paths;
 mod picker;
 mod reassemble;
 mod recopy;
+mod recovery;
 mod removal;
 mod replicas;
 mod run;
 mod scrub;
+mod seating;
 mod settings;
 mod status;
 

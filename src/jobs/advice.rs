@@ -1,13 +1,16 @@
 //! What a status means, in sentences, and the command to run next.
 
 use super::Jobs;
-use super::layout::groups_in;
-use super::status::sentence;
-use crate::plan::Standing;
+use super::seating::count_groups;
 use crate::report::{DiskState, DiskStatus, IoMode, Status, WorkKind};
 
 /// A note, and the command that it calls for.
 type Advice = (String, Option<String>);
+
+pub fn sentence(clause: &str) -> String {
+    let mut letters = clause.trim_end_matches('.').chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
 
 fn about(disk: &DiskStatus) -> Option<Advice> {
     let path = &disk.path;
@@ -31,67 +34,66 @@ fn about(disk: &DiskStatus) -> Option<Advice> {
 }
 
 impl Jobs {
+    /// Fills in the notes and the next command.
     pub(super) fn advise(&self, status: &mut Status) {
-        let (pool, mut advice) = (&self.pool, Vec::<Advice>::new());
-        let mut note = |holds: bool, note: String, command: Option<&str>| {
-            advice.extend(holds.then(|| (note, command.map(String::from))))
-        };
-        if let Some(fault) = pool.meta.failure().filter(|_| !pool.stopping.is_set()) {
-            note(
-                true,
-                format!(
-                    "No disk can take the metadata ({fault}), so nothing can be changed. Mend the disks and mount again."
-                ),
-                Some("keelfs unmount POOL"),
-            );
-        }
-        note(
-            status.chunks_unavailable > 0,
-            format!("{} chunks have no copy at hand, and cannot be read.", status.chunks_unavailable),
-            None,
-        );
-        let views = pool.views(&pool.members.roster());
-        let groups = groups_in(&views, |view| matches!(view.standing, Standing::Active | Standing::Recovering));
-        note(
-            groups < status.copies.into(),
-            format!("The pool is degraded: new data gets {groups} of its {} copies.", status.copies),
-            None,
-        );
-        status.disks.iter().filter_map(about).for_each(|(text, command)| note(true, text, command.as_deref()));
-        note(
-            status.damaged_files.count > 0,
-            "Restore or delete the damaged files, and then scrub.".into(),
-            Some("keelfs scrub POOL"),
-        );
-        note(
-            groups < status.copies.into(),
-            "Another isolation group is needed.".into(),
-            Some("keelfs disk add POOL DISK"),
-        );
-        note(status.paused, "Background work is paused.".into(), Some("keelfs resume POOL"));
-        let unverified = status.blocks_unverified;
-        note(
-            unverified > 0,
-            format!(
-                "A crash left {unverified} overwritten blocks with no checksum to compare with; they were accepted."
-            ),
-            None,
-        );
-        if let Some(limit) = &self.board.lock().limit {
-            note(true, sentence(limit), None);
-        }
-        for fellows in pool.members.by_filesystem().iter().filter(|fellows| fellows.len() > 1) {
-            let names = match &fellows[..] {
-                [first, second] => format!("{} and {}", first.path(), second.path()),
-                _ => format!("{} and {} other disks", fellows[0].path(), fellows.len() - 1),
-            };
-            note(true, format!("{names} are on one filesystem, and fail together."), None);
-        }
-        note(status.io == IoMode::Sync, "I/O uses pread and pwrite, not io_uring.".into(), None);
-
+        let mut advice = self.troubles(status);
+        advice.extend(self.remarks(status).into_iter().map(|remark| (remark, None)));
         let is_busy = status.work.iter().any(|work| work.kind != WorkKind::Scrub && work.stuck.is_none());
         status.next =
             advice.iter().find_map(|(_, command)| command.clone()).or(is_busy.then(|| "keelfs wait POOL".into()));
         status.notes = advice.into_iter().map(|(note, _)| note).collect();
+    }
+
+    /// The most pressing first.
+    fn troubles(&self, status: &Status) -> Vec<Advice> {
+        let calling_for = |command: &str, note: &str| (note.into(), Some(command.into()));
+        let mut advice = Vec::new();
+        if let Some(fault) = self.metadata_failure() {
+            let note = format!(
+                "No disk can take the metadata ({fault}), so nothing can be changed. Mend the disks and mount again."
+            );
+            advice.push(calling_for("keelfs unmount POOL", &note));
+        }
+        if let chunks @ 1.. = status.chunks_unavailable {
+            advice.push((format!("{chunks} chunks have no copy at hand, and cannot be read."), None));
+        }
+        let (views, copies) = (self.pool.views(&self.pool.members.roster()), status.copies);
+        let groups = count_groups(views.iter().filter(|view| view.standing.is_writable()));
+        if groups < copies.into() {
+            advice.push((format!("The pool is degraded: new data gets {groups} of its {copies} copies."), None));
+        }
+        advice.extend(status.disks.iter().filter_map(about));
+        if status.damaged_files.count > 0 {
+            advice.push(calling_for("keelfs scrub POOL", "Restore or delete the damaged files, and then scrub."));
+        }
+        if groups < copies.into() {
+            advice.push(calling_for("keelfs disk add POOL DISK", "Another isolation group is needed."));
+        }
+        if status.paused {
+            advice.push(calling_for("keelfs resume POOL", "Background work is paused."));
+        }
+        advice
+    }
+
+    /// What is worth knowing, and calls for nothing.
+    fn remarks(&self, status: &Status) -> Vec<String> {
+        let mut remarks = Vec::new();
+        if let blocks @ 1.. = status.blocks_unverified {
+            remarks.push(format!(
+                "A crash left {blocks} overwritten blocks with no checksum to compare with; they were accepted."
+            ));
+        }
+        remarks.extend(self.board.lock().limit.as_deref().map(sentence));
+        for fellows in self.pool.members.by_filesystem().iter().filter(|fellows| fellows.len() > 1) {
+            let names = match &fellows[..] {
+                [first, second] => format!("{} and {}", first.path(), second.path()),
+                _ => format!("{} and {} other disks", fellows[0].path(), fellows.len() - 1),
+            };
+            remarks.push(format!("{names} are on one filesystem, and fail together."));
+        }
+        if status.io == IoMode::Sync {
+            remarks.push("I/O uses pread and pwrite, not io_uring.".into());
+        }
+        remarks
     }
 }

@@ -1,10 +1,12 @@
 //! Verifying a pool that is not mounted.
 
+use super::replicas::damaged_replica;
+use super::status::is_out;
 use super::{Error, Jobs};
 use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::Ino;
 use crate::meta::{Entry, Inode, Listing, Row, decode};
-use crate::report::{DiskState, Health, Verdict};
+use crate::report::{Health, Verdict};
 use std::sync::Arc;
 
 const LANE: Lane = Lane::Background(Pace::Unyielding);
@@ -16,10 +18,10 @@ impl Jobs {
         let mut verdict = self.scrub(progress).await?;
         let (before, opened) = (self.status().await, self.pool.meta.replicas());
         for disk in &before.disks {
-            if !matches!(disk.state, DiskState::Healthy | DiskState::Leaving) {
+            if is_out(disk) {
                 verdict.faults.push(format!("{} is {}.", disk.path, disk.state));
             } else if disk.metadata && opened.iter().all(|(id, _)| *id != disk.id) {
-                verdict.faults.push(format!("The metadata on {} is damaged.", disk.path));
+                verdict.faults.push(damaged_replica(&disk.path));
             }
         }
         if before.chunks_at_risk > 0 {

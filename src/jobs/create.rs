@@ -2,7 +2,7 @@
 
 use super::newcomer::{self, Candidate};
 use super::replicas::{Step, next_step};
-use super::{Error, Jobs};
+use super::{Error, Jobs, seating};
 use crate::disk::{Gathering, Geometry, Members, Outcome, Roster, Shared};
 use crate::ids::{DiskId, Ino, MAX_COPIES};
 use crate::io::{Host, Workers};
@@ -41,9 +41,9 @@ pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blue
     roster.members = newcomers.iter().map(|newcomer| newcomer.member.clone()).collect();
     roster.next_disk = DiskId(newcomers.len() as u16);
     let mut views = pool::views(&members, &roster);
-    super::layout::imagine(&mut views, &newcomers);
+    newcomer::imagine(&mut views, &newcomers);
     plan::arrange(&mut views, blueprint.subcluster_size, blueprint.copies)?;
-    super::layout::seat(&mut roster, &views);
+    seating::seat(&mut roster, &views);
     let mut replicas = Vec::new();
     while let Some(Step::Add(disk)) = next_step(&views, &replicas, 0) {
         replicas.push((disk, false));

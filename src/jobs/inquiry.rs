@@ -1,15 +1,12 @@
 //! Questions about where data is.
 
 use super::{Error, Jobs};
-use crate::blocks::BlockSet;
-use crate::disk::{self, FOLDER, FileName, Member, Outcome};
+use crate::disk::{self, FOLDER, FileName, Member};
 use crate::ids::{DiskId, Ino};
 use crate::io::BLOCK;
 use crate::meta::{Body, Kind};
-use crate::plan::{Class, Tally};
 use crate::report::{ChunkLocation, Location, Loss};
 use crate::text::Text;
-use std::collections::BTreeMap;
 
 impl Jobs {
     /// The member at a path: as recorded, or by its label if the disk is there under another name.
@@ -25,43 +22,12 @@ impl Jobs {
         member.cloned().ok_or_else(|| Error::NotMember(path.clone()))
     }
 
-    /// The classes that have a copy on these disks, and none at hand elsewhere.
-    pub(super) fn classes_only_on(&self, disks: &[DiskId]) -> Vec<(Class, Tally)> {
-        let is_elsewhere =
-            |disk: &DiskId| !disks.contains(disk) && self.pool.members.disk(*disk).condition().is_reachable();
-        let mut classes = self.pool.meta.census();
-        classes.retain(|(class, _)| {
-            class.disks.iter().any(|disk| disks.contains(disk)) && !class.disks.iter().any(is_elsewhere)
-        });
-        classes
-    }
-
-    pub(super) async fn files_only_on(&self, disks: &[DiskId]) -> Outcome<Vec<Ino>> {
-        let mut lost = BTreeMap::new();
-        for (class, _) in self.classes_only_on(disks) {
-            lost.extend(
-                self.chunks_in(&class)
-                    .await?
-                    .into_iter()
-                    .map(|key| (key, BlockSet::of(0..self.pool.geometry.blocks()))),
-            );
-        }
-        Ok(self.pool.owners(&lost).await?.into_iter().collect())
-    }
-
     pub async fn if_lost(&self, disk: &Text) -> Result<Loss, Error> {
         let member = self.member_at(disk).await?;
         let _ = self.pool.sync_all().await;
         let lost = self.classes_only_on(&[member.id]);
         let bytes_lost = lost.iter().map(|(_, tally)| tally.bytes).sum();
-        let held: u64 = self
-            .pool
-            .meta
-            .census()
-            .iter()
-            .filter(|(class, _)| class.disks.contains(&member.id))
-            .map(|(_, tally)| tally.bytes)
-            .sum();
+        let held: u64 = self.classes_on(member.id).iter().map(|(_, tally)| tally.bytes).sum();
         Ok(Loss {
             chunks_lost: lost.iter().map(|(_, tally)| tally.chunks).sum(),
             bytes_lost,

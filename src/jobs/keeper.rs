@@ -1,17 +1,12 @@
-//! Keeping the roster true, taking back disks that return, and clearing up after crashes and absences.
+//! Keeping the roster true, and taking back disks that return.
 
-use super::{Again, Jobs};
-use crate::disk::{self, Condition, Found, Lane, Member, Outcome, Pace};
+use super::{Again, Job, Jobs};
+use crate::disk::{self, Condition, Found, Member, Outcome};
 use crate::ids::DiskId;
-use crate::plan::Standing;
-use futures_util::future::join_all;
-use futures_util::stream::{self, StreamExt};
-use std::sync::Arc;
 use std::time::Duration;
 
 /// How often a missing disk is looked for, and a grace period checked.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
-const SETTLED_AT_ONCE: usize = 2;
 
 impl Jobs {
     pub(super) async fn keep_roster(&self) -> Again {
@@ -36,16 +31,10 @@ impl Jobs {
             }
         }
         if is_waiting && self.board.lock().situation != self.situation() {
-            self.bells[super::Job::Mover as usize].ring();
-            self.bells[super::Job::Replicas as usize].ring();
+            self.bells[Job::Mover as usize].ring();
+            self.bells[Job::Replicas as usize].ring();
         }
         Ok(is_waiting.then_some(LOOK_AGAIN))
-    }
-
-    /// Whether a disk holds a replica, or a listed copy of any chunk.
-    pub(super) fn is_needed(&self, disk: DiskId) -> bool {
-        self.pool.members.roster().replicas.contains(&disk)
-            || self.pool.meta.census().iter().any(|(class, _)| class.disks.contains(&disk))
     }
 
     /// Returns whether it is back.
@@ -82,47 +71,5 @@ impl Jobs {
                 roster.edit(id, |member| (member.path, member.offline, member.unswept) = (found.path, false, true))
             })
             .await
-    }
-
-    pub(super) fn unswept(&self) -> Vec<DiskId> {
-        let roster = self.pool.members.roster();
-        roster
-            .members
-            .iter()
-            .filter(|member| self.pool.standing(member) == Standing::Recovering)
-            .map(|member| member.id)
-            .collect()
-    }
-
-    pub(super) async fn recover(self: &Arc<Self>) -> Again {
-        let (pool, lane) = (&self.pool, Lane::Background(Pace::Yielding));
-        let situation = self.situation();
-        if std::mem::replace(&mut self.board.lock().recovered_in, situation.clone()) != situation {
-            self.board.lock().is_settling = true;
-            // One whose disks are out waits for their return.
-            let settle = |key| async move { pool.stopping.is_set() || pool.settle(key).await.is_ok() };
-            stream::iter(pool.unsettled_chunks()).map(settle).buffer_unordered(SETTLED_AT_ONCE).count().await;
-            self.board.lock().is_settling = false;
-        }
-
-        let unswept = self.unswept();
-        if unswept.is_empty() {
-            return Ok(None);
-        }
-        let sweep = |id: DiskId| async move {
-            let disk = pool.members.disk(id);
-            let tenure = disk.tenure();
-            pool.sweep(&disk, lane).await.map(|()| (disk, tenure))
-        };
-        let swept = join_all(unswept.into_iter().map(sweep).collect::<Vec<_>>()).await;
-        pool.recheck_damage(lane).await?;
-        pool.members
-            .change(|roster| {
-                for (disk, tenure) in swept.iter().flatten() {
-                    roster.edit(disk.id, |member| member.unswept = disk.tenure() != *tenure);
-                }
-            })
-            .await?;
-        swept.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| None)
     }
 }

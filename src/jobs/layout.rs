@@ -1,42 +1,16 @@
 //! The commands that change which disks a pool has and how they are grouped. Each tries its change on a copy of the
 //! roster, plans for that, and records it only if nothing speaks against it.
 
+use super::mover::allows_levelling;
 use super::newcomer::{self, Candidate, Newcomer};
+use super::seating::{forget_finished, groups_in, seat};
 use super::{Error, Jobs};
-use crate::disk::{Condition, Roster};
-use crate::ids::{DiskId, Ino};
-use crate::plan::{self, Cause, DiskView, Plan, Round, Snapshot, Standing, Urgency};
-use crate::report::{Change, DiskChange};
-use crate::settings::Settings;
+use crate::disk::{Condition, Member, Roster};
+use crate::ids::DiskId;
+use crate::plan::{self, Cause, DiskView, Round, Standing, Urgency};
+use crate::report::Change;
 use crate::text::Text;
-use crate::units::{MIB, show_size};
-
-/// Disks that are not yet enrolled would pass for missing.
-pub fn imagine(views: &mut [DiskView], newcomers: &[Newcomer]) {
-    for (view, Newcomer { usage, .. }) in views.iter_mut().rev().zip(newcomers.iter().rev()) {
-        (view.standing, view.capacity, view.used, view.room) =
-            (Standing::Active, usage.capacity, usage.used, usage.room());
-    }
-}
-
-pub fn seat(roster: &mut Roster, views: &[DiskView]) {
-    roster.members.iter_mut().zip(views).for_each(|(member, view)| member.subcluster = view.subcluster);
-}
-
-/// A subcluster is no longer dissolving once it is gone, or whole again; and one that is gone has no vacancies.
-pub fn forget_finished(roster: &mut Roster) {
-    let size = usize::from(Settings::with(&roster.settings).subcluster_size);
-    let Roster { members, vacancies, dissolving, .. } = roster;
-    let of = |subcluster| members.iter().filter(move |member| member.subcluster == subcluster);
-    vacancies.retain(|subcluster| of(*subcluster).next().is_some());
-    dissolving.sort();
-    dissolving.dedup();
-    dissolving.retain(|subcluster| {
-        let seats = of(*subcluster).filter(|member| !member.leaving).count()
-            + vacancies.iter().filter(|other| *other == subcluster).count();
-        of(*subcluster).next().is_some() && seats < size
-    });
-}
+use crate::units::show_size;
 
 /// A change being tried.
 struct Draft {
@@ -46,11 +20,6 @@ struct Draft {
 }
 
 impl Jobs {
-    /// The copies that the root directory asks for.
-    pub(super) async fn copies(&self) -> Result<u8, Error> {
-        Ok(self.pool.node(Ino::ROOT).await?.read(|inode| inode.copies))
-    }
-
     async fn draft(&self, dry_run: bool) -> Result<Draft, Error> {
         if self.pool.is_read_only() && !dry_run {
             return Err(Error::ReadOnly);
@@ -61,10 +30,10 @@ impl Jobs {
         Ok(Draft { roster: Roster::clone(&self.pool.members.roster()), newcomers: Vec::new(), notes: Vec::new() })
     }
 
-    fn picture(&self, draft: &Draft) -> Snapshot {
-        let mut snapshot = self.pool.snapshot(&draft.roster);
-        imagine(&mut snapshot.disks, &draft.newcomers);
-        snapshot
+    fn views_of(&self, draft: &Draft) -> Vec<DiskView> {
+        let mut views = self.pool.views(&draft.roster);
+        newcomer::imagine(&mut views, &draft.newcomers);
+        views
     }
 
     async fn draft_arrivals(
@@ -100,15 +69,21 @@ impl Jobs {
             roster.members.push(newcomer.member.clone());
             roster.next_disk.0 += 1;
         }
-        let mut views = self.picture(draft).disks;
+        let mut views = self.views_of(draft);
         let subcluster_size = members.shared.settings().subcluster_size;
-        plan::admit(&mut views, candidates.len(), &mut draft.roster.vacancies, subcluster_size, self.copies().await?)?;
+        plan::admit(
+            &mut views,
+            candidates.len(),
+            &mut draft.roster.vacancies,
+            subcluster_size,
+            self.root_copies().await?,
+        )?;
         seat(&mut draft.roster, &views);
         Ok(())
     }
 
     async fn draft_departures(&self, draft: &mut Draft, leaving: &[DiskId], force: bool) -> Result<(), Error> {
-        let (views, members) = (self.picture(draft).disks, &self.pool.members);
+        let (views, members) = (self.views_of(draft), &self.pool.members);
         let is_dead = |disk: &DiskId| !members.disk(*disk).condition().is_writable();
         let new: Vec<_> = leaving
             .iter()
@@ -116,12 +91,14 @@ impl Jobs {
             .filter(|disk| draft.roster.member(*disk).is_some_and(|member| !member.leaving))
             .collect();
         // With --force, a dead disk may go even if the pool is then too small for all copies.
-        let copies = if force && leaving.iter().all(is_dead) { 1 } else { self.copies().await? };
-        for subcluster in
-            plan::release(&views, &new, &mut draft.roster.vacancies, members.shared.settings().subcluster_size, copies)?
-        {
+        let copies = if force && leaving.iter().all(is_dead) { 1 } else { self.root_copies().await? };
+        let subcluster_size = members.shared.settings().subcluster_size;
+        for subcluster in plan::release(&views, &new, &mut draft.roster.vacancies, subcluster_size, copies)? {
             draft.roster.dissolving.push(subcluster);
-            draft.notes.push(format!("This starts to dissolve subcluster {subcluster}: remove its other disks too, or add one to make it whole again."));
+            draft.notes.push(format!(
+                "This starts to dissolve subcluster {subcluster}: remove its other disks too, or add one to make it \
+                 whole again."
+            ));
         }
         for disk in leaving {
             draft.roster.edit(*disk, |member| (member.leaving, member.forced) = (true, member.forced || force));
@@ -129,10 +106,10 @@ impl Jobs {
 
         let gone: Vec<_> =
             leaving.iter().copied().filter(|disk| members.disk(*disk).condition() > Condition::Damaged).collect();
-        let staying = |(class, _): &(plan::Class, _)| {
+        let can_be_copied = |(class, _): &(plan::Class, _)| {
             class.disks.iter().any(|disk| leaving.contains(disk) && !gone.contains(disk))
         };
-        if !force && !self.classes_only_on(&gone).iter().all(staying) {
+        if !force && !self.classes_only_on(&gone).iter().all(can_be_copied) {
             let files = self.name_files(&self.files_only_on(&gone).await?).await;
             return Err(Error::WouldLose(members.disk(gone[0]).path(), files));
         }
@@ -142,7 +119,9 @@ impl Jobs {
     /// Plans for a draft, and unless this is a dry run, makes it so.
     async fn enact(&self, mut draft: Draft, leaving: &[DiskId], dry_run: bool) -> Result<Change, Error> {
         forget_finished(&mut draft.roster);
-        let (snapshot, plan) = self.plan(self.picture(&draft), Round::Exact).await;
+        let mut snapshot = self.pool.snapshot(&draft.roster);
+        newcomer::imagine(&mut snapshot.disks, &draft.newcomers);
+        let (snapshot, plan) = self.plan(snapshot, Round::Exact).await;
         let is_healthy =
             |disk: &&DiskId| snapshot.disks.iter().any(|view| view.id == **disk && view.standing == Standing::Leaving);
         let blocks = |obstacle: &&plan::Obstacle| {
@@ -151,7 +130,7 @@ impl Jobs {
         if let Some((disk, obstacle)) = leaving.iter().find(is_healthy).zip(plan.obstacles.iter().find(blocks)) {
             return Err(Error::CannotRemove(self.pool.members.disk(*disk).path(), *obstacle));
         }
-        let change = self.describe(&draft, &snapshot, &plan, dry_run);
+        let change = Change { dry_run, ..self.forecast(&draft.roster, &snapshot, &plan, draft.notes) };
         if dry_run {
             return Ok(change);
         }
@@ -180,43 +159,6 @@ impl Jobs {
         draft.newcomers.iter().for_each(|new| log::info!("disk {} has joined the pool", new.member.path));
         leaving.iter().for_each(|disk| log::info!("disk {} is being emptied", members.disk(*disk).path()));
         Ok(change)
-    }
-
-    fn describe(&self, draft: &Draft, snapshot: &Snapshot, plan: &Plan, dry_run: bool) -> Change {
-        let disks =
-            draft.roster.members.iter().zip(&snapshot.disks).zip(&plan.used_after).map(|((member, view), after)| {
-                DiskChange {
-                    id: member.id,
-                    path: member.path.clone(),
-                    leaving: member.leaving,
-                    size: view.capacity,
-                    used_before: view.used,
-                    used_after: *after,
-                }
-            });
-        let disks: Vec<_> = disks.collect();
-        // The disks work side by side, so the one with most to do sets the time.
-        let seconds_for = |disk: &DiskChange| {
-            let (bytes, device) = (disk.used_after.abs_diff(disk.used_before), self.pool.members.disk(disk.id));
-            let known = self.pool.members.disks().iter().map(|other| other.cost(MIB as usize, false)).reduce(f64::max);
-            let per_mib = if device.condition() == Condition::Absent {
-                known.unwrap_or(0.0)
-            } else {
-                device.cost(MIB as usize, false)
-            };
-            per_mib * bytes as f64 / MIB as f64
-        };
-        let settings = self.pool.members.shared.settings();
-        let rests = if settings.mode == crate::settings::Mode::Slow {
-            200.0 / f64::from(settings.utilization.max(1))
-        } else {
-            1.0
-        };
-        let mut notes = draft.notes.clone();
-        notes.extend(plan.obstacles.iter().map(|obstacle| super::status::sentence(&obstacle.to_string())));
-        notes.extend(plan.limit.iter().map(|limit| super::status::sentence(&limit.to_string())));
-        let estimated_seconds = (disks.iter().map(seconds_for).fold(0.0, f64::max) * rests).ceil() as u64;
-        Change { dry_run, bytes_to_move: plan.bytes_to_copy(snapshot), estimated_seconds, disks, notes }
     }
 
     pub async fn add(&self, disks: &[Candidate], size: Option<u64>, dry_run: bool) -> Result<Change, Error> {
@@ -258,7 +200,7 @@ impl Jobs {
     }
 
     pub async fn rebalance(&self, dry_run: bool) -> Result<Change, Error> {
-        if !super::mover::levels(&self.pool.members.shared.settings()) {
+        if !allows_levelling(&self.pool.members.shared.settings()) {
             return Err(Error::RebalancingOff);
         }
         let _commanding = self.commanding.lock().await;
@@ -267,27 +209,14 @@ impl Jobs {
 
     pub async fn regroup(&self, disk: &Text, group: Text) -> Result<(), Error> {
         let _commanding = self.commanding.lock().await;
-        let id = self.member_at(disk).await?.id;
+        let Member { id, subcluster, .. } = self.member_at(disk).await?;
         let mut draft = self.draft(false).await?;
-        let before = self.picture(&draft).disks;
+        let groups_before = groups_in(&self.views_of(&draft), subcluster);
         draft.roster.edit(id, |member| member.group = Some(group));
-        let (after, copies) = (self.picture(&draft).disks, self.copies().await?);
-        let groups =
-            groups_in(&after, |view| Some(view.subcluster) == draft.roster.member(id).map(|member| member.subcluster));
-        if groups < copies.into()
-            && groups
-                < groups_in(&before, |view| {
-                    Some(view.subcluster) == draft.roster.member(id).map(|member| member.subcluster)
-                })
-        {
+        let (groups, copies) = (groups_in(&self.views_of(&draft), subcluster), self.root_copies().await?);
+        if groups < copies.into() && groups < groups_before {
             return Err(Error::TooFewGroups { copies, groups });
         }
         self.enact(draft, &[], false).await.map(drop)
     }
-}
-
-/// Among the chosen disks that are staying.
-pub fn groups_in(views: &[DiskView], is_chosen: impl Fn(&DiskView) -> bool) -> usize {
-    let staying = views.iter().filter(|view| view.standing != Standing::Leaving && is_chosen(view));
-    staying.map(|view| view.group).collect::<std::collections::BTreeSet<_>>().len()
 }

@@ -1,5 +1,6 @@
 //! The commands that steer work and disks without changing which disks the pool has.
 
+use super::seating::end_removal;
 use super::{Error, Jobs};
 use crate::disk::{self, Condition};
 use crate::report::Mark;
@@ -24,17 +25,13 @@ impl Jobs {
         }
         let change = self.pool.members.change(|roster| {
             roster.edit(member.id, |member| (member.mark, member.leaving, member.forced) = (mark, false, false));
-            for other in &mut roster.members {
-                other.replaces.take_if(|old| *old == member.id);
-            }
             let vacancy = roster.vacancies.iter().position(|subcluster| *subcluster == member.subcluster);
             if let Some(vacancy) =
                 vacancy.filter(|_| member.leaving && !self.pool.members.disk(member.id).condition().is_writable())
             {
                 roster.vacancies.remove(vacancy);
             }
-            super::layout::forget_finished(roster);
-            roster.exact_round = true;
+            end_removal(roster, member.id);
         });
         Ok(change.await?)
     }

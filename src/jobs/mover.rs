@@ -8,7 +8,7 @@ use crate::blocks::BlockSet;
 use crate::disk::{Fault, Lane, Outcome, Pace, Roster};
 use crate::ids::ChunkKey;
 use crate::io::Latch;
-use crate::plan::{self, Plan, Round, Snapshot, Standing, Transfer, Urgency};
+use crate::plan::{self, Plan, Round, Snapshot, Transfer, Urgency};
 use crate::pool::Order;
 use crate::report::WorkKind;
 use crate::settings::{Mode, Settings};
@@ -31,7 +31,7 @@ fn kind_of(urgency: Urgency) -> WorkKind {
     }
 }
 
-pub fn levels(settings: &Settings) -> bool {
+pub fn allows_levelling(settings: &Settings) -> bool {
     settings.mode != Mode::Off && (settings.mode != Mode::Slow || settings.utilization > 0)
 }
 
@@ -54,7 +54,7 @@ impl Jobs {
 
     /// Leaves out levelling where the settings forbid it.
     pub(super) async fn plan(&self, snapshot: Snapshot, round: Round) -> (Snapshot, Plan) {
-        let levels = levels(&self.pool.members.shared.settings());
+        let levels = allows_levelling(&self.pool.members.shared.settings());
         let plan = move || {
             let mut plan = plan::plan(&snapshot, if levels { round } else { Round::None });
             plan.transfers.retain(|transfer| levels || transfer.urgency != Urgency::Rebalance);
@@ -195,25 +195,6 @@ impl Jobs {
         moved
     }
 
-    /// Chunks with fewer copies than they want, not counting copies that will be made again in any case.
-    pub(super) fn lacking_copies(&self) -> u64 {
-        let roster = self.pool.members.roster();
-        let dead = roster
-            .members
-            .iter()
-            .filter(|member| matches!(self.pool.standing(member), Standing::Failing | Standing::Lost));
-        let dead: Vec<_> = dead.map(|member| member.id).collect();
-        let lacks =
-            |class: &plan::Class| class.disks.iter().filter(|disk| !dead.contains(disk)).count() < class.wanted.into();
-        self.pool
-            .meta
-            .census()
-            .iter()
-            .filter(|(class, _)| !class.disks.is_empty() && lacks(class))
-            .map(|(_, tally)| tally.chunks)
-            .sum()
-    }
-
     /// Nothing more can be moved: says why, lets emptied disks go, and ends the round. Returns whether to plan again.
     async fn conclude(
         self: &Arc<Self>,
@@ -294,7 +275,7 @@ mod tests {
 
     #[test]
     fn off_and_a_utilization_of_zero_stop_levelling() {
-        let with = |mode, utilization| levels(&Settings { mode, utilization, ..Settings::default() });
+        let with = |mode, utilization| allows_levelling(&Settings { mode, utilization, ..Settings::default() });
         assert_eq!(
             [with(Mode::Off, 20), with(Mode::Slow, 0), with(Mode::Slow, 20), with(Mode::Auto, 0)],
             [false, false, true, true]

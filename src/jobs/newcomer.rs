@@ -4,6 +4,7 @@ use super::Error;
 use crate::disk::{FOLDER, Geometry, Label, LabelError, Ledger, Member, Members, Roster, Shared, Usage};
 use crate::ids::DiskId;
 use crate::io::{self, Host, Space, Volume};
+use crate::plan::{DiskView, Standing};
 use crate::text::Text;
 use crate::units::MIB;
 use std::io::ErrorKind;
@@ -124,6 +125,14 @@ pub async fn vet(
 
 fn least_size(geometry: Geometry) -> u64 {
     OVERHEAD + geometry.chunk_size()
+}
+
+/// Disks that are not yet enrolled would pass for missing, so this fills in their views, which are the last.
+pub fn imagine(views: &mut [DiskView], newcomers: &[Newcomer]) {
+    for (view, Newcomer { usage, .. }) in views.iter_mut().rev().zip(newcomers.iter().rev()) {
+        (view.standing, view.capacity, view.used, view.room) =
+            (Standing::Active, usage.capacity, usage.used, usage.room());
+    }
 }
 
 /// Makes, locks and labels the folders, and enrols the disks. If one fails, none is left.

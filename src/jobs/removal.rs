@@ -1,10 +1,10 @@
 //! The end of a removal: an emptied disk is wiped and struck off the roster.
 
 use super::Jobs;
-use crate::disk::{Lane, Member, Outcome, Pace};
-use crate::ids::{ChunkKey, DiskId};
-use crate::meta::Row;
-use crate::plan::{Class, Standing};
+use super::seating::end_removal;
+use crate::disk::{Member, Outcome};
+use crate::ids::DiskId;
+use crate::plan::Class;
 
 impl Jobs {
     /// Returns whether anything changed.
@@ -20,7 +20,7 @@ impl Jobs {
         let _commanding = self.commanding.lock().await;
         let (roster, mut changed) = (self.pool.members.roster(), false);
         for member in roster.members.iter().filter(|member| member.leaving) {
-            if member.forced && matches!(self.pool.standing(member), Standing::Failing | Standing::Lost) {
+            if member.forced && self.pool.standing(member).is_dead() {
                 self.give_up_copies_on(member.id).await?;
             }
             if self.is_needed(member.id) {
@@ -33,21 +33,12 @@ impl Jobs {
         Ok(changed)
     }
 
-    pub(super) async fn chunks_in(&self, class: &Class) -> Outcome<Vec<ChunkKey>> {
-        self.pool
-            .meta
-            .scan(Row::Classed.class(class))
-            .in_lane(Lane::Background(Pace::Unyielding))
-            .all(|key, _| key.last_chunk())
-            .await
-    }
-
     async fn give_up_copies_on(&self, disk: DiskId) -> Outcome {
         for ino in self.files_only_on(&[disk]).await? {
             self.pool.note_damage(ino);
         }
-        for (class, _) in self.pool.meta.census().iter().filter(|(class, _)| class.disks.contains(&disk)) {
-            for key in self.chunks_in(class).await? {
+        for (class, _) in self.classes_on(disk) {
+            for key in self.chunks_in(&class).await? {
                 self.pool.give_up(key, disk).await?;
             }
         }
@@ -68,11 +59,7 @@ impl Jobs {
         members
             .change(|roster| {
                 roster.members.retain(|other| other.id != member.id);
-                for other in &mut roster.members {
-                    other.replaces.take_if(|old| *old == member.id);
-                }
-                super::layout::forget_finished(roster);
-                roster.exact_round = true;
+                end_removal(roster, member.id);
             })
             .await?;
         members.dismiss(&disk).await;

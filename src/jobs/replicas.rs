@@ -4,6 +4,7 @@ use super::{Again, Jobs};
 use crate::disk::Outcome;
 use crate::ids::DiskId;
 use crate::plan::{DiskView, Standing};
+use crate::text::Text;
 use std::cmp::Reverse;
 
 const REPLICAS: usize = 3;
@@ -16,7 +17,7 @@ pub enum Step {
 
 /// The next change, given each replica's disk and whether it is tainted. `needed` is the size of a replica.
 pub fn next_step(disks: &[DiskView], replicas: &[(DiskId, bool)], needed: u64) -> Option<Step> {
-    let is_staying = |disk: &&DiskView| matches!(disk.standing, Standing::Active | Standing::Recovering);
+    let is_staying = |disk: &&DiskView| disk.standing.is_writable();
     let holds = |disk: &&DiskView| replicas.iter().any(|(id, _)| *id == disk.id);
     let sound: Vec<_> = disks.iter().filter(is_staying).filter(|disk| replicas.contains(&(disk.id, false))).collect();
     let fellows =
@@ -41,7 +42,17 @@ pub fn next_step(disks: &[DiskView], replicas: &[(DiskId, bool)], needed: u64) -
     }
 }
 
+/// What a scrub or a check says of a bad replica.
+pub fn damaged_replica(disk: &Text) -> String {
+    format!("The metadata on {disk} is damaged.")
+}
+
 impl Jobs {
+    /// The disks whose replica has failed a read.
+    pub(super) fn tainted_replicas(&self) -> Vec<DiskId> {
+        self.pool.meta.replicas().into_iter().filter_map(|(disk, tainted)| tainted.then_some(disk)).collect()
+    }
+
     pub(super) fn replica_step(&self) -> Option<Step> {
         let (members, replicas) = (&self.pool.members, self.pool.meta.replicas());
         let needed =

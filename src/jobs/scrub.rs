@@ -1,5 +1,6 @@
 //! Verifying stored data: all of it on request, and by itself whatever has gone unverified for too long.
 
+use super::replicas::damaged_replica;
 use super::{Again, Error, Jobs};
 use crate::disk::{Lane, Outcome, Pace};
 use crate::meta::{ChunkRecord, Row, decode};
@@ -24,8 +25,8 @@ impl Jobs {
             return Ok(None);
         }
         let due = self.pool.meta.counters().oldest_verified.saturating_add(interval.as_secs());
-        if unix_now() < due {
-            return Ok(Some(Duration::from_secs(due - unix_now().min(due)).min(LONGEST_WAIT)));
+        if let seconds @ 1.. = due.saturating_sub(unix_now()) {
+            return Ok(Some(Duration::from_secs(seconds).min(LONGEST_WAIT)));
         }
         let _scrubbing = self.scrubbing.lock().await;
         let before = unix_now().saturating_sub(interval.mul_f64(1.0 - EARLY).as_secs());
@@ -49,15 +50,11 @@ impl Jobs {
         let _ = self.pool.sync_all().await;
         let mut verdict =
             self.verify_older(u64::MAX, Pace::Unyielding, || false, progress).await?.ok_or(Error::Interrupted)?;
-        let tainted = self.pool.meta.replicas().into_iter().filter(|(_, tainted)| *tainted);
-        verdict.faults.extend(
-            tainted.map(|(disk, _)| format!("The metadata on {} is damaged.", self.pool.members.disk(disk).path())),
-        );
+        let tainted = self.tainted_replicas().into_iter();
+        verdict.faults.extend(tainted.map(|disk| damaged_replica(&self.pool.members.disk(disk).path())));
         if !self.pool.is_read_only() {
-            let rebuilt =
-                self.keep_replicas().await.is_ok() && self.pool.meta.replicas().iter().all(|(_, tainted)| !tainted);
+            verdict.mended = self.keep_replicas().await.is_ok() && self.tainted_replicas().is_empty();
             self.pool.meta.flush_all().await?;
-            verdict.mended = rebuilt;
         }
         verdict.damaged_files = self.name_files(&self.pool.damaged_files()).await;
         Ok(verdict)

@@ -1,6 +1,7 @@
 //! `set` and `get`: the pool's settings, and the copies of a file or directory.
 
-use super::layout::{groups_in, seat};
+use super::mover::allows_levelling;
+use super::seating::{groups_in, seat};
 use super::{Error, Jobs};
 use crate::ids::{Ino, MAX_COPIES};
 use crate::plan;
@@ -11,12 +12,17 @@ use std::collections::BTreeSet;
 
 const COPIES: &str = "copies";
 const CHUNK_SIZE: &str = "chunk_size";
+const DEFAULT_COPIES: u8 = 2;
 
 impl Jobs {
+    pub(super) async fn root_copies(&self) -> Result<u8, Error> {
+        Ok(self.pool.node(Ino::ROOT).await?.read(|inode| inode.copies))
+    }
+
     pub async fn get(&self, ino: Ino, key: Option<&str>) -> Result<Vec<SettingValue>, Error> {
         let (copies, parent) = self.pool.node(ino).await?.read(|inode| (inode.copies, inode.parent));
         let inherited = if ino == Ino::ROOT {
-            2
+            DEFAULT_COPIES
         } else {
             self.pool.node(parent).await.map_or(copies, |parent| parent.read(|inode| inode.copies))
         };
@@ -75,10 +81,9 @@ impl Jobs {
 
         let (mut views, is_rearranged) = (self.pool.views(&roster), new.subcluster_size != old.subcluster_size);
         if is_rearranged {
-            plan::arrange(&mut views, new.subcluster_size, copies.map_or(self.copies().await, Ok)?)?;
+            plan::arrange(&mut views, new.subcluster_size, copies.map_or(self.root_copies().await, Ok)?)?;
         }
-        let groups =
-            views.iter().map(|view| groups_in(&views, |other| other.subcluster == view.subcluster)).max().unwrap_or(0);
+        let groups = views.iter().map(|view| groups_in(&views, view.subcluster)).max().unwrap_or(0);
         if let Some(copies) = copies.filter(|copies| usize::from(*copies) > groups) {
             return Err(Error::TooFewGroups { copies, groups });
         }
@@ -87,7 +92,7 @@ impl Jobs {
         }
         let record = members.change(|now| {
             now.settings = roster.settings;
-            now.exact_round |= is_rearranged || (super::mover::levels(&new) && !super::mover::levels(&old));
+            now.exact_round |= is_rearranged || (allows_levelling(&new) && !allows_levelling(&old));
             if is_rearranged {
                 seat(now, &views);
                 (now.vacancies, now.dissolving) = Default::default();

@@ -1,0 +1,80 @@
+//! The work that is left, and whether it can go on.
+//!
+//! Work is listed from the moment that it is due, whether or not a job has picked it up, so that `wait` has no gaps.
+
+use super::Jobs;
+use crate::disk::{Disk, Member, Roster};
+use crate::plan::Standing;
+use crate::report::{Work, WorkKind};
+use crate::units::show_duration;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+/// A repair that starts within this is worth waiting for.
+const SOON: Duration = Duration::from_secs(60);
+
+impl Jobs {
+    pub(super) fn backlog(&self) -> Vec<Work> {
+        let (pool, members) = (&self.pool, &self.pool.members);
+        // In the order in which one phase hands over to the next, so that none falls between two looks.
+        let is_recovering = !self.unswept().is_empty();
+        let is_repairing = self.recopy_due.load(SeqCst) || self.replica_step().is_some();
+        let has_wrong_count = self.lacking_copies() > 0
+            || pool.meta.census().iter().any(|(class, _)| class.disks.len() > class.wanted.into());
+        let (roster, situation) = (members.roster(), self.situation());
+        let is_leaving = |disk: &Arc<Disk>| roster.member(disk.id).is_none_or(|member| member.leaving);
+        let is_removing = members.disks().iter().any(is_leaving);
+
+        let board = self.board.lock();
+        let is_settling = board.is_settling || (board.recovered_in != situation && !pool.unsettled_chunks().is_empty());
+        let due = [
+            (WorkKind::Recovery, is_recovering || is_settling),
+            (WorkKind::Repair, is_repairing || has_wrong_count),
+            (WorkKind::Removal, is_removing),
+            (WorkKind::Rebalance, roster.exact_round || members.roster().exact_round),
+        ];
+        let due = due.into_iter().filter(|(_, is_due)| *is_due && !pool.is_read_only());
+        let mut work: BTreeMap<_, _> = due.map(|(kind, _)| (kind, Work { kind, ..Work::default() })).collect();
+        work.extend(board.work.iter().map(|(kind, progress)| (*kind, progress.report(*kind))));
+
+        // A removal that waits for a repair is stuck with it.
+        let cause = work.values().find_map(|work| work.stuck.clone());
+        let cause = cause.or(board
+            .replica_trouble
+            .filter(|_| is_repairing)
+            .map(|fault| format!("the metadata cannot be copied: {fault}; free space, or add a disk")));
+        for work in work.values_mut().filter(|work| work.kind != WorkKind::Scrub) {
+            work.stuck = match work.kind {
+                _ if roster.paused => Some("background work is paused; run `keelfs resume POOL`".into()),
+                _ if let Some(fault) = pool.meta.failure() => {
+                    Some(format!("no disk can take the metadata: {fault}; mend the disks and mount the pool again"))
+                }
+                _ if board.situation != situation || board.is_moving => None,
+                WorkKind::Repair if is_repairing && board.replica_trouble.is_none() => None,
+                WorkKind::Repair | WorkKind::Removal => work.stuck.take().or(cause.clone()),
+                _ => None,
+            };
+        }
+        if let Some(awaited) = self.awaited(&roster) {
+            work.entry(WorkKind::Repair).or_insert(awaited);
+        }
+        work.into_values().collect()
+    }
+
+    /// The repair that a missing or hung disk's grace period holds back.
+    fn awaited(&self, roster: &Roster) -> Option<Work> {
+        let is_awaited = |member: &&Member| {
+            self.pool.standing(member) == Standing::Away && !member.offline && self.is_needed(member.id)
+        };
+        let member = roster.members.iter().find(is_awaited).filter(|_| !self.pool.is_read_only())?;
+        let left =
+            self.pool.members.shared.settings().grace.saturating_sub(self.pool.members.disk(member.id).out_for());
+        let (path, time) = (&member.path, show_duration(Duration::from_secs(left.as_secs())));
+        let cause = format!(
+            "it waits {time} more for {path} to return; to repair at once, run `keelfs disk remove POOL {path}`"
+        );
+        Some(Work { kind: WorkKind::Repair, stuck: (left > SOON).then_some(cause), ..Work::default() })
+    }
+}

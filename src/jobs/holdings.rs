@@ -1,0 +1,68 @@
+//! What the disks hold, and what would be missed without them.
+
+use super::Jobs;
+use crate::blocks::BlockSet;
+use crate::disk::{Lane, Outcome, Pace};
+use crate::ids::{ChunkKey, DiskId, Ino};
+use crate::meta::Row;
+use crate::plan::{Class, Standing, Tally, difference};
+use std::collections::BTreeMap;
+
+impl Jobs {
+    pub(super) fn disks_that(&self, is_chosen: impl Fn(Standing) -> bool) -> Vec<DiskId> {
+        let roster = self.pool.members.roster();
+        roster.members.iter().filter(|member| is_chosen(self.pool.standing(member))).map(|member| member.id).collect()
+    }
+
+    pub(super) fn classes_on(&self, disk: DiskId) -> Vec<(Class, Tally)> {
+        let mut classes = self.pool.meta.census();
+        classes.retain(|(class, _)| class.disks.contains(&disk));
+        classes
+    }
+
+    /// Whether a disk holds a replica, or a listed copy of any chunk.
+    pub(super) fn is_needed(&self, disk: DiskId) -> bool {
+        self.pool.members.roster().replicas.contains(&disk) || !self.classes_on(disk).is_empty()
+    }
+
+    /// Chunks with fewer copies than they want, not counting those on dead disks.
+    pub(super) fn lacking_copies(&self) -> u64 {
+        let dead = self.disks_that(Standing::is_dead);
+        let lacks =
+            |class: &Class| !class.disks.is_empty() && difference(&class.disks, &dead).count() < class.wanted.into();
+        self.pool.meta.census().iter().filter(|(class, _)| lacks(class)).map(|(_, tally)| tally.chunks).sum()
+    }
+
+    /// The classes that have a copy on these disks, and none at hand elsewhere.
+    pub(super) fn classes_only_on(&self, disks: &[DiskId]) -> Vec<(Class, Tally)> {
+        let is_elsewhere =
+            |disk: &DiskId| !disks.contains(disk) && self.pool.members.disk(*disk).condition().is_reachable();
+        let mut classes = self.pool.meta.census();
+        classes.retain(|(class, _)| {
+            class.disks.iter().any(|disk| disks.contains(disk)) && !class.disks.iter().any(is_elsewhere)
+        });
+        classes
+    }
+
+    pub(super) async fn files_only_on(&self, disks: &[DiskId]) -> Outcome<Vec<Ino>> {
+        let mut lost = BTreeMap::new();
+        for (class, _) in self.classes_only_on(disks) {
+            lost.extend(
+                self.chunks_in(&class)
+                    .await?
+                    .into_iter()
+                    .map(|key| (key, BlockSet::of(0..self.pool.geometry.blocks()))),
+            );
+        }
+        Ok(self.pool.owners(&lost).await?.into_iter().collect())
+    }
+
+    pub(super) async fn chunks_in(&self, class: &Class) -> Outcome<Vec<ChunkKey>> {
+        self.pool
+            .meta
+            .scan(Row::Classed.class(class))
+            .in_lane(Lane::Background(Pace::Unyielding))
+            .all(|key, _| key.last_chunk())
+            .await
+    }
+}

@@ -1,0 +1,49 @@
+//! Clearing up after crashes and absences: settling marked chunks, and sweeping away files that nothing lists.
+
+use super::{Again, Jobs};
+use crate::disk::{Lane, Pace};
+use crate::ids::DiskId;
+use crate::plan::Standing;
+use futures_util::future::join_all;
+use futures_util::stream::{self, StreamExt};
+use std::sync::Arc;
+
+const SETTLED_AT_ONCE: usize = 2;
+
+impl Jobs {
+    pub(super) fn unswept(&self) -> Vec<DiskId> {
+        self.disks_that(|standing| standing == Standing::Recovering)
+    }
+
+    pub(super) async fn recover(self: &Arc<Self>) -> Again {
+        let (pool, lane) = (&self.pool, Lane::Background(Pace::Yielding));
+        let situation = self.situation();
+        if std::mem::replace(&mut self.board.lock().recovered_in, situation.clone()) != situation {
+            self.board.lock().is_settling = true;
+            // One whose disks are out waits for their return.
+            let settle = |key| async move { pool.stopping.is_set() || pool.settle(key).await.is_ok() };
+            stream::iter(pool.unsettled_chunks()).map(settle).buffer_unordered(SETTLED_AT_ONCE).count().await;
+            self.board.lock().is_settling = false;
+        }
+
+        let unswept = self.unswept();
+        if unswept.is_empty() {
+            return Ok(None);
+        }
+        let sweep = |id: DiskId| async move {
+            let disk = pool.members.disk(id);
+            let tenure = disk.tenure();
+            pool.sweep(&disk, lane).await.map(|()| (disk, tenure))
+        };
+        let swept = join_all(unswept.into_iter().map(sweep).collect::<Vec<_>>()).await;
+        pool.recheck_damage(lane).await?;
+        pool.members
+            .change(|roster| {
+                for (disk, tenure) in swept.iter().flatten() {
+                    roster.edit(disk.id, |member| member.unswept = disk.tenure() != *tenure);
+                }
+            })
+            .await?;
+        swept.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| None)
+    }
+}
