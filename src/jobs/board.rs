@@ -1,14 +1,24 @@
 //! What the jobs show of their progress.
 
 use crate::disk::Fault;
-use crate::plan::Standing;
+use crate::plan::{Plan, Snapshot, Standing, Urgency};
 use crate::report::{Work, WorkKind};
+use crate::units::show_size;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 /// The rate, and so the time left, is taken over this long.
 const RATE_WINDOW: Duration = Duration::from_secs(60);
 const LEAST_SAMPLE: Duration = Duration::from_millis(150);
+const PLANNED_KINDS: [WorkKind; 3] = [WorkKind::Repair, WorkKind::Removal, WorkKind::Rebalance];
+
+pub fn kind_of(urgency: Urgency) -> WorkKind {
+    match urgency {
+        Urgency::Repair { .. } => WorkKind::Repair,
+        Urgency::Removal => WorkKind::Removal,
+        Urgency::Rebalance => WorkKind::Rebalance,
+    }
+}
 
 /// What a plan was made for. When it changes, so may the plan.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,16 +46,72 @@ pub struct Board {
     pub limit: Option<String>,
     /// No round of levelling starts by itself before this.
     pub rest_until: Option<Instant>,
-    /// Stuck work is not tried again before this, unless the situation changes.
+    /// The mover does not plan again before this, unless the situation changes.
     pub retry_at: Option<Instant>,
     pub is_moving: bool,
     /// The last cause that was logged for stuck work, so that retries do not repeat it.
-    pub logged_stuck: Option<String>,
+    logged_stuck: Option<String>,
     /// Why the last change to the metadata's replicas failed.
     pub replica_trouble: Option<Fault>,
     /// The situation in which chunks that a crash left marked were last looked at.
     pub recovered_in: Situation,
     pub is_settling: bool,
+}
+
+impl Board {
+    /// How long the mover is to wait before it plans again.
+    pub fn time_to_retry(&self, situation: &Situation) -> Option<Duration> {
+        self.retry_at.filter(|_| self.situation == *situation)?.checked_duration_since(Instant::now())
+    }
+
+    /// Shows the work of a new plan.
+    pub fn post(&mut self, snapshot: &Snapshot, plan: &Plan, situation: &Situation) {
+        for kind in PLANNED_KINDS {
+            let transfers = plan.transfers.iter().filter(|transfer| kind_of(transfer.urgency) == kind);
+            if let Some(bytes) = transfers.map(|transfer| transfer.bytes_to_copy(snapshot)).reduce(u64::saturating_add)
+            {
+                if !self.work.contains_key(&kind) {
+                    log::info!("{kind} starts, with {} to copy", show_size(bytes));
+                }
+                let progress = self.work.entry(kind).or_default();
+                progress.expect(bytes);
+                progress.stuck = None;
+            } else if self.situation != *situation {
+                self.work.entry(kind).and_modify(|progress| progress.stuck = None);
+            }
+        }
+        self.situation = situation.clone();
+        self.limit = plan.limit.as_ref().map(ToString::to_string);
+    }
+
+    /// Nothing more of `plan` can be done, so each kind of work is done or stuck. `failure` says why moves failed.
+    pub fn conclude(&mut self, plan: &Plan, failure: Option<String>) {
+        for kind in PLANNED_KINDS {
+            let obstacle = plan.obstacles.iter().find(|obstacle| kind_of(obstacle.urgency) == kind);
+            let is_left =
+                kind != WorkKind::Rebalance && plan.transfers.iter().any(|transfer| kind_of(transfer.urgency) == kind);
+            match obstacle.map(ToString::to_string).or(failure.clone().filter(|_| is_left)) {
+                Some(cause) => self.mark_stuck(kind, cause),
+                None => self.mark_done(kind),
+            }
+        }
+    }
+
+    fn mark_stuck(&mut self, kind: WorkKind, cause: String) {
+        let progress = self.work.entry(kind).or_default();
+        progress.rest();
+        if progress.stuck.replace(cause.clone()).is_none()
+            && self.logged_stuck.replace(cause.clone()).as_ref() != Some(&cause)
+        {
+            log::warn!("{kind} is stuck: {cause}");
+        }
+    }
+
+    fn mark_done(&mut self, kind: WorkKind) {
+        if self.work.remove(&kind).is_some() {
+            log::info!("{kind} is done");
+        }
+    }
 }
 
 impl Progress {
@@ -68,7 +134,7 @@ impl Progress {
         self.history.clear();
     }
 
-    pub fn rate(&self) -> u64 {
+    fn rate(&self) -> u64 {
         let since = self.history.front().filter(|(when, _)| when.elapsed() >= LEAST_SAMPLE);
         since.map_or(0, |(when, done)| ((self.done - done) as f64 / when.elapsed().as_secs_f64()) as u64)
     }

@@ -1,14 +1,14 @@
 //! Repair, removal and rebalancing: when to plan, and what to do with the plan.
 
-use super::board::Situation;
-use super::picker::{Picker, Quota};
+use super::board::{Situation, kind_of};
+use super::picker::pickers;
 use super::run::Run;
 use super::{Again, Jobs};
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Lane, Outcome, Pace, Roster};
 use crate::ids::ChunkKey;
 use crate::io::Latch;
-use crate::plan::{self, Plan, Round, Snapshot, Transfer, Urgency};
+use crate::plan::{self, Plan, Round, Snapshot, Urgency};
 use crate::pool::Order;
 use crate::report::WorkKind;
 use crate::settings::{Mode, Settings};
@@ -21,15 +21,8 @@ const REST: Duration = Duration::from_secs(60);
 const STUCK_RETRY: Duration = Duration::from_secs(30);
 /// Planning takes at most one part in this many of an unchanging pool's time.
 const PLANNING_SHARE: u32 = 100;
-const KINDS: [WorkKind; 3] = [WorkKind::Repair, WorkKind::Removal, WorkKind::Rebalance];
-
-fn kind_of(urgency: Urgency) -> WorkKind {
-    match urgency {
-        Urgency::Repair { .. } => WorkKind::Repair,
-        Urgency::Removal => WorkKind::Removal,
-        Urgency::Rebalance => WorkKind::Rebalance,
-    }
-}
+/// How many of the chunks that failed to move are read again, to find the files that they hurt.
+const MOST_BLAMED: usize = 1000;
 
 pub fn allows_levelling(settings: &Settings) -> bool {
     settings.mode != Mode::Off && (settings.mode != Mode::Slow || settings.utilization > 0)
@@ -64,14 +57,11 @@ impl Jobs {
     }
 
     pub(super) async fn move_chunks(self: &Arc<Self>) -> Again {
-        let (mut failed, mut is_levelling, mut fruitless) = (BTreeMap::new(), false, Vec::new());
+        // The chunks that could not be moved, and the urgencies of which nothing could, in the situation `failed_in`.
+        let (mut failed, mut fruitless, mut is_levelling) = (BTreeMap::new(), Vec::new(), false);
         let mut failed_in = self.situation();
-        {
-            let board = self.board.lock();
-            let wait = board.retry_at.and_then(|retry| retry.checked_duration_since(Instant::now()));
-            if board.situation == failed_in && wait.is_some() {
-                return Ok(wait);
-            }
+        if let Some(wait) = self.board.lock().time_to_retry(&failed_in) {
+            return Ok(Some(wait));
         }
         loop {
             self.pool.collect_garbage(None).await?;
@@ -87,7 +77,7 @@ impl Jobs {
             let (snapshot, plan) =
                 self.plan(self.pool.snapshot(&roster), round_for(roster.exact_round, is_levelling, is_resting)).await;
             let planning = started.elapsed();
-            self.post(&snapshot, &plan, &situation);
+            self.board.lock().post(&snapshot, &plan, &situation);
 
             let Some(urgency) =
                 plan.transfers.iter().map(|transfer| transfer.urgency).find(|urgency| !fruitless.contains(urgency))
@@ -114,28 +104,6 @@ impl Jobs {
         }
     }
 
-    /// Puts a plan on the board.
-    fn post(&self, snapshot: &Snapshot, plan: &Plan, situation: &Situation) {
-        let board = &mut *self.board.lock();
-        for kind in KINDS {
-            let mut transfers = plan.transfers.iter().filter(|transfer| kind_of(transfer.urgency) == kind).peekable();
-            if transfers.peek().is_some() {
-                let bytes: u64 =
-                    transfers.map(|transfer| transfer.amount.bytes * transfer.gains(snapshot).count() as u64).sum();
-                if !board.work.contains_key(&kind) {
-                    log::info!("{kind} starts, with {} to copy", crate::units::show_size(bytes));
-                }
-                let progress = board.work.entry(kind).or_default();
-                progress.expect(bytes);
-                progress.stuck = None;
-            } else if board.situation != *situation {
-                board.work.entry(kind).and_modify(|progress| progress.stuck = None);
-            }
-        }
-        board.situation = situation.clone();
-        board.limit = plan.limit.as_ref().map(ToString::to_string);
-    }
-
     async fn run(
         self: &Arc<Self>,
         snapshot: &Snapshot,
@@ -155,32 +123,15 @@ impl Jobs {
             Urgency::Repair { copies_left: ..=1 } => Pace::Urgent,
             _ => Pace::Yielding,
         };
-        let (mut pickers, mut places) = (Vec::new(), BTreeMap::new());
+        let is_forced = |disk| roster.member(disk).is_some_and(|member| member.forced);
         let due = plan.transfers.iter().filter(|transfer| transfer.urgency == urgency);
-        for (number, transfer @ Transfer { class, to, amount, .. }) in due.enumerate() {
-            let (from, tally) = &snapshot.classes[*class];
-            let salvage = transfer.losses(snapshot).any(|disk| roster.member(disk).is_some_and(|member| member.forced));
-            let order = Order {
-                from: from.clone(),
-                to: to.clone(),
-                lane: Lane::Background(pace),
-                salvage,
-                cancel: cancel.clone(),
-            };
-            let crossing = plan::Crossing::of(snapshot, transfer, settings.acceptable_difference);
-            let place = *places.entry(class).or_insert_with(|| {
-                pickers.push(Picker::new(from, *tally));
-                pickers.len() - 1
-            });
-            pickers[place].quotas.push(Quota::new(
-                order,
-                crossing,
-                urgency == Urgency::Rebalance,
-                *amount,
-                *tally,
-                number,
-            ));
-        }
+        let pickers = pickers(snapshot, due, settings.acceptable_difference, |transfer| Order {
+            from: snapshot.classes[transfer.class].0.clone(),
+            to: transfer.to.clone(),
+            lane: Lane::Background(pace),
+            salvage: transfer.losses(snapshot).any(is_forced),
+            cancel: cancel.clone(),
+        });
         let lacking = self.lacking_copies();
         // Where repair is stuck, each new chunk lacks a copy, and that must not keep interrupting everything else.
         let can_repair = plan.obstacles.iter().all(|obstacle| kind_of(obstacle.urgency) != WorkKind::Repair);
@@ -206,28 +157,7 @@ impl Jobs {
             return Ok(true);
         }
         let unreadable = self.blame(failed).await?;
-        {
-            let board = &mut *self.board.lock();
-            for kind in KINDS {
-                let obstacle =
-                    plan.obstacles.iter().find(|obstacle| kind_of(obstacle.urgency) == kind).map(ToString::to_string);
-                let is_left = kind != WorkKind::Rebalance
-                    && plan.transfers.iter().any(|transfer| kind_of(transfer.urgency) == kind);
-                match obstacle.or(unreadable.clone().filter(|_| is_left)) {
-                    Some(cause) => {
-                        let progress = board.work.entry(kind).or_default();
-                        progress.rest();
-                        if progress.stuck.replace(cause.clone()).is_none()
-                            && board.logged_stuck.replace(cause.clone()).as_ref() != Some(&cause)
-                        {
-                            log::warn!("{kind} is stuck: {cause}");
-                        }
-                    }
-                    None if board.work.remove(&kind).is_some() => log::info!("{kind} is done"),
-                    None => {}
-                }
-            }
-        }
+        self.board.lock().conclude(plan, unreadable);
         if roster.exact_round && self.unswept().is_empty() {
             // A command that came in meanwhile gets a round of its own.
             self.pool.members.change(|now| now.exact_round = now.epoch != roster.epoch).await?;
@@ -239,24 +169,23 @@ impl Jobs {
     /// Notes the files whose chunks could not be read, and says what to do about them.
     async fn blame(self: &Arc<Self>, failed: &BTreeMap<ChunkKey, Fault>) -> Outcome<Option<String>> {
         let mut lost: BTreeMap<ChunkKey, BlockSet> = BTreeMap::new();
-        for key in failed.keys().take(1000) {
+        for key in failed.keys().take(MOST_BLAMED) {
             let findings = self.pool.verify(*key, Lane::Background(Pace::Yielding)).await?;
             lost.extend((!findings.lost.is_empty()).then_some((*key, findings.lost)));
         }
         let files: Vec<_> = self.pool.owners(&lost).await?.into_iter().collect();
         files.iter().for_each(|ino| self.pool.note_damage(*ino));
         let Some(fault) = failed.values().next() else { return Ok(None) };
+        let count = failed.len();
         if files.is_empty() {
-            let count = failed.len();
             return Ok(Some(format!(
                 "{count} chunks cannot be copied: {fault}; mend the disks or add one, and it is tried again"
             )));
         }
         let first = self.name_files(&files[..1]).await.paths.pop().unwrap_or_default();
         Ok(Some(format!(
-            "{} chunks cannot be copied, among them one of {first}: {fault}; restore or delete the files that `keelfs status` names, or give up \
-             the unreadable parts with `keelfs disk remove --force`",
-            failed.len()
+            "{count} chunks cannot be copied, among them one of {first}: {fault}; restore or delete the files that \
+             `keelfs status` names, or give up the unreadable parts with `keelfs disk remove --force`"
         )))
     }
 }

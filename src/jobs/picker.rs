@@ -6,19 +6,41 @@
 use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::ChunkKey;
 use crate::meta::{Key, Meta, Row, decode};
-use crate::plan::{Class, Crossing, Tally};
+use crate::plan::{Class, Crossing, Snapshot, Tally, Transfer, Urgency};
 use crate::pool::Order;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 const ROWS_AT_ONCE: usize = 256;
+
+/// A picker for each class that `transfers` draw on, in the order of the first that does.
+pub fn pickers<'a>(
+    snapshot: &Snapshot,
+    transfers: impl Iterator<Item = &'a Transfer>,
+    acceptable_difference: f64,
+    order_for: impl Fn(&Transfer) -> Order,
+) -> Vec<Picker> {
+    let (mut pickers, mut places) = (Vec::new(), BTreeMap::new());
+    for (number, transfer) in transfers.enumerate() {
+        let (class, tally) = &snapshot.classes[transfer.class];
+        let place = *places.entry(transfer.class).or_insert_with(|| {
+            pickers.push(Picker::new(class, *tally));
+            pickers.len() - 1
+        });
+        let crossing = Crossing::of(snapshot, transfer, acceptable_difference);
+        let is_strict = transfer.urgency == Urgency::Rebalance;
+        let quota = Quota::new(order_for(transfer), crossing, is_strict, transfer.amount, *tally, number);
+        pickers[place].quotas.push(quota);
+    }
+    pickers
+}
 
 /// One transfer, and how much of it is still to be chosen.
 pub struct Quota {
     pub order: Arc<Order>,
     pub crossing: Option<Crossing>,
     /// Levelling that overshoots would have to be undone.
-    pub is_strict: bool,
+    is_strict: bool,
     left: u64,
     share: f64,
     /// The bytes that it is owed of those that have gone by.
@@ -28,7 +50,7 @@ pub struct Quota {
 
 impl Quota {
     /// `number` staggers the quotas, so that they do not all take the same part of a file.
-    pub fn new(
+    fn new(
         order: Order,
         crossing: Option<Crossing>,
         is_strict: bool,
@@ -69,7 +91,7 @@ pub struct Picker {
 }
 
 impl Picker {
-    pub fn new(class: &Class, tally: Tally) -> Picker {
+    fn new(class: &Class, tally: Tally) -> Picker {
         let prefix = Row::Classed.class(class);
         Picker { quotas: Vec::new(), ready: VecDeque::new(), from: Some(prefix.clone()), prefix, unseen: tally.bytes }
     }

@@ -6,7 +6,7 @@ use super::picker::{Pick, Picker, Quota};
 use crate::disk::{Fault, Outcome};
 use crate::ids::{ChunkKey, DiskId, SubclusterId};
 use crate::io::{self, Latch};
-use crate::plan::Crossing;
+use crate::plan::{Crossing, difference};
 use crate::pool::{Order, Staged};
 use crate::report::WorkKind;
 use crate::settings::{Mode, Settings};
@@ -22,10 +22,12 @@ const MEMORY: u64 = 96 * MIB;
 /// One sync of a disk covers the moves of this long, or this many.
 const BATCH_TIME: Duration = Duration::from_secs(2);
 const BATCH_SIZE: usize = 512;
-/// A disk's moves go one after another. These many keep the next one ready, on a source and on a destination.
-const QUEUED: [usize; 2] = [2, 6];
+/// A disk's moves go one after another. These many keep the next one ready.
+const QUEUED_ON_SOURCE: usize = 2;
+const QUEUED_ON_DESTINATION: usize = 6;
 /// Classes that are being worked through at one time.
 const OPEN_CLASSES: usize = 256;
+const MOST_COPYING: usize = 128;
 const LOOK_UP_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,14 +49,14 @@ fn needs(
     settings: &Settings,
     reads_losses: bool,
 ) -> Vec<(Resource, usize)> {
-    let gains = order.to.iter().copied().filter(|disk| !order.from.disks.contains(disk));
-    let losses = order.from.disks.iter().copied().filter(|disk| reads_losses && !order.to.contains(disk));
+    let gains = difference(&order.to, &order.from.disks);
+    let losses = difference(&order.from.disks, &order.to).filter(|_| reads_losses);
     let mut needs: Vec<_> = match mode {
         Mode::Slow => vec![(Resource::Pool, 1)],
         Mode::Fast => gains.chain(losses).map(|disk| (Resource::Disk(disk), settings.limit.into())).collect(),
         Mode::Auto | Mode::Off => {
-            let sources = losses.map(|disk| (Resource::From(disk), QUEUED[0]));
-            gains.map(|disk| (Resource::To(disk), QUEUED[1])).chain(sources).collect()
+            let sources = losses.map(|disk| (Resource::From(disk), QUEUED_ON_SOURCE));
+            gains.map(|disk| (Resource::To(disk), QUEUED_ON_DESTINATION)).chain(sources).collect()
         }
     };
     if let Some(Crossing { from, to, far, .. }) = crossing {
@@ -192,7 +194,7 @@ impl<'a> Run<'a> {
         let is_free = |(resource, most): &(Resource, usize)| self.taken.get(resource).is_none_or(|taken| taken < most);
         if !needs.iter().all(is_free)
             || (self.copying > 0 && self.memory + pick.bytes > MEMORY)
-            || self.copying >= OPEN_CLASSES / 2
+            || self.copying >= MOST_COPYING
         {
             return false;
         }
@@ -243,10 +245,10 @@ impl<'a> Run<'a> {
                         Instant::now() + rest_after(took, self.jobs.pool.members.shared.settings().utilization);
                 }
                 match outcome {
-                    Ok(Some(staged)) => self.keep(
-                        *staged,
-                        pick.bytes * order.to.iter().filter(|disk| !order.from.disks.contains(disk)).count() as u64,
-                    ),
+                    Ok(Some(staged)) => {
+                        let copies = difference(&order.to, &order.from.disks).count() as u64;
+                        self.keep(*staged, pick.bytes * copies);
+                    }
                     Ok(None) | Err(Order::CANCELLED) => {}
                     Err(fault) => {
                         self.failed.insert(pick.key, fault);
