@@ -64,7 +64,7 @@ fn repair_starts_with_the_chunks_that_have_fewest_copies() -> Check {
     let machine = Machine::new(machine.state());
     machine.hardware().unplugged = lost.into();
     let rig = Rig::open(&machine)?;
-    rig.run(rig.jobs.catch_up())?;
+    rig.catch_up()?;
     let mut order: Vec<_> = machine.touched(Touch::Create).iter().map(|name| left[&name.key]).collect();
     order.dedup();
     assert_eq!(order, [1, 2]);

@@ -133,7 +133,7 @@ fn format_1_opens_reads_and_takes_writes() -> Check {
 
     let rig = open(false)?;
     rig.run(rig.pool.reclaim(None))?;
-    rig.run(rig.jobs.catch_up())?;
+    rig.catch_up()?;
     let bytes = pattern(30, CHUNK + 1);
     let new = rig.make_file("new", &bytes)?;
     rig.close()?;

@@ -3,8 +3,8 @@
 //! `KEELFS_SEED=n` repeats one seed of a seeded test. `KEELFS_SOAK=1` makes the crash runs long.
 
 mod background;
+mod corruption;
 mod format;
-mod garbage;
 mod model;
 mod runs;
 mod sim;

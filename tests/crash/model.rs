@@ -3,13 +3,12 @@
 mod tree;
 
 use crate::sim::{Failure, Machine, State, disk_path};
-use crate::support::{Check, Edit, Rig, candidate, during, for_seeds, require};
+use crate::support::{Check, Edit, Rig, candidate, disk_name, during, for_seeds, require};
 use fastrand::Rng;
 use keelfs::fs::Rename;
 use keelfs::ids::Ino;
 use keelfs::meta::Kind;
 use keelfs::pool::{Seek, Staged};
-use keelfs::text::Text;
 use rustix::io::Errno;
 use std::fmt::Debug;
 use std::time::Duration;
@@ -117,11 +116,7 @@ impl Run {
             2 => rig.run(pool.seal_idle(Duration::ZERO))?,
             3 | 4 => rig.run(pool.reclaim(None))?,
             5 => rig.run(pool.meta.checkpoint())?,
-            6..=8 => {
-                for (key, record) in self.rng.choose_multiple(rig.chunks()?, 4) {
-                    self.staged.extend(rig.stage(&mut self.rng, key, &record)?);
-                }
-            }
+            6..=8 => rig.stage_some(&mut self.rng, 4, &mut self.staged)?,
             9 | 10 => rig.switch(std::mem::take(&mut self.staged))?,
             11 => rig.require_sound()?,
             12 => {
@@ -150,17 +145,16 @@ impl Run {
     /// With a second copy, the old disk dies first.
     fn replace_disk(&mut self) -> Check {
         self.rig.switch(std::mem::take(&mut self.staged))?;
-        self.rig.run(self.rig.jobs.catch_up())?;
-        let members = self.rig.member_disks();
-        let (old, new) = (members[self.rng.usize(..3)], (0..).find(|disk| !members.contains(disk)).ok_or("no disk")?);
+        self.rig.catch_up()?;
+        let (old, new) = (self.rig.member_disks()[self.rng.usize(..3)], self.rig.spare_disk()?);
         if self.copies == 2 {
             self.machine.hardware().failure = Some(Failure { disk: old, errno: Errno::IO, after: 0, calls: u32::MAX });
             (0..10).try_for_each(|_| self.edit())?;
             self.rig.scrub()?;
         }
-        let (rig, path) = (&self.rig, Text::from_path(disk_path(old)));
+        let (rig, path) = (&self.rig, disk_name(old));
         rig.run(rig.jobs.replace(&path, candidate(&disk_path(new)), None, false, false))?;
-        rig.run(rig.jobs.catch_up())?;
+        rig.catch_up()?;
         require!(!rig.member_disks().contains(&old), "disk {old} stays: {:?}", rig.run(rig.jobs.status()).work);
         let hardware = &mut *self.machine.hardware();
         (hardware.failure, hardware.state.drives[old]) = Default::default();

@@ -5,4 +5,5 @@ mod file;
 mod machine;
 mod seam;
 
+pub use file::SECTOR;
 pub use machine::{Failure, Machine, Part, State, Touch, disk_path};

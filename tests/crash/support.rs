@@ -5,7 +5,7 @@ mod rig;
 mod sample;
 
 pub use edit::{Edit, pattern};
-pub use rig::{CHUNK, Rig, candidate, real_host};
+pub use rig::{CHUNK, Rig, candidate, disk_name, real_host};
 pub use sample::{sample_files, store_sample};
 
 use std::ops::Range;

@@ -18,7 +18,7 @@ fn block_bytes(block: usize, version: u32) -> Vec<u8> {
     [&version.to_le_bytes()[..], &pattern(version * BLOCKS as u32 + block as u32, BLOCK - 4)].concat()
 }
 
-struct Stage {
+struct Contest {
     rig: Rig,
     hot: Ino,
     /// For each block of the hot file, the last write that returned.
@@ -26,7 +26,7 @@ struct Stage {
     is_over: AtomicBool,
 }
 
-impl Stage {
+impl Contest {
     /// The first thread to end, for whatever reason, ends them all.
     fn repeat(&self, seed: usize, mut goes_on: impl FnMut(&mut Rng) -> Check<bool>) -> Check {
         struct End<'a>(&'a AtomicBool);
@@ -107,21 +107,21 @@ fn contend(mode: IoMode, copies: u8) -> Check {
     let hot = rig.make_file("hot", &(0..BLOCKS).flat_map(|block| block_bytes(block, 0)).collect::<Vec<_>>())?;
     let (reshaped, mut bytes) = (rig.make_file("reshaped", &[])?, Vec::new());
     rig.run(rig.pool.sync_all())?;
-    let stage = &Stage { rig, hot, versions: Default::default(), is_over: false.into() };
+    let contest = &Contest { rig, hot, versions: Default::default(), is_over: false.into() };
     std::thread::scope(|scope| {
-        let mut threads: Vec<_> = (0..WRITERS).map(|writer| scope.spawn(move || stage.write(writer))).collect();
-        threads.push(scope.spawn(|| stage.repeat(0, |_| stage.check_hot_file(&stage.rig).map(|()| true))));
-        threads.push(scope.spawn(|| stage.repeat(0, |_| Ok(stage.rig.contents(reshaped).map(|_| true)?))));
-        threads.push(scope.spawn(|| stage.reshape(reshaped, &mut bytes)));
-        threads.push(scope.spawn(|| stage.move_chunks()));
+        let mut threads: Vec<_> = (0..WRITERS).map(|writer| scope.spawn(move || contest.write(writer))).collect();
+        threads.push(scope.spawn(|| contest.repeat(0, |_| contest.check_hot_file(&contest.rig).map(|()| true))));
+        threads.push(scope.spawn(|| contest.repeat(0, |_| Ok(contest.rig.contents(reshaped).map(|_| true)?))));
+        threads.push(scope.spawn(|| contest.reshape(reshaped, &mut bytes)));
+        threads.push(scope.spawn(|| contest.move_chunks()));
         threads.into_iter().try_for_each(|thread| thread.join().expect("no thread panics"))
     })?;
-    stage.rig.close()?;
-    stage.rig.pool.workers.stop();
+    contest.rig.close()?;
+    contest.rig.pool.workers.stop();
     let rig = Rig::open_on(real_host(directory.path()), &disks, Access::default())?;
     rig.require_sound()?;
     require!(rig.contents(reshaped)? == bytes, "the reshaped file differs after a restart");
-    stage.check_hot_file(&rig)
+    contest.check_hot_file(&rig)
 }
 
 #[test]

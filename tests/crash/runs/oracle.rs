@@ -1,10 +1,9 @@
 //! What a crash may leave: anything from the last acknowledged state to the latest.
 
+use crate::sim::SECTOR;
 use crate::support::{CHUNK, Check, Edit, Rig, during, require};
 use keelfs::ids::Ino;
 use std::collections::BTreeMap;
-
-const SECTOR: usize = 512;
 
 /// Each name's file, and the oldest of its versions that may show under that name.
 type Names = BTreeMap<String, (Ino, usize)>;

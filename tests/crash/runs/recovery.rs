@@ -38,7 +38,7 @@ pub fn check(state: &State, oracle: &Oracle, spare: &[usize], rng: &mut Rng) -> 
 fn recover(machine: &Machine, oracle: &Oracle) -> Check<Oracle> {
     let (rig, seen) = reopen(machine, oracle)?;
     machine.hardware().unplugged.clear();
-    rig.run(rig.jobs.catch_up())?;
+    rig.catch_up()?;
     rig.require_sound()?;
     rig.run(rig.pool.reclaim(None))?;
     during("after catching up", seen.allows(&Oracle::observe(&rig)?))?;

@@ -3,13 +3,12 @@
 use super::oracle::{Acknowledged, Oracle};
 use super::recovery;
 use crate::sim::{Failure, Machine, Part, State, disk_path};
-use crate::support::{Check, Edit, Rig, candidate, chosen_seed, during, require};
+use crate::support::{Check, Edit, Rig, candidate, chosen_seed, disk_name, during, require};
 use fastrand::Rng;
 use keelfs::fs::Rename;
 use keelfs::ids::Ino;
 use keelfs::meta::Kind;
 use keelfs::pool::Staged;
-use keelfs::text::Text;
 use rustix::io::Errno;
 use std::time::Duration;
 
@@ -199,11 +198,7 @@ impl Run {
             Step::Seal => rig.run(pool.seal_idle(Duration::ZERO))?,
             Step::Reclaim => rig.run(pool.reclaim(None))?,
             Step::Checkpoint => rig.run(pool.meta.checkpoint())?,
-            Step::Stage => {
-                for (key, record) in self.rng.choose_multiple(rig.chunks()?, 3) {
-                    self.staged.extend(rig.stage(&mut self.rng, key, &record)?);
-                }
-            }
+            Step::Stage => rig.stage_some(&mut self.rng, 3, &mut self.staged)?,
             Step::Switch => rig.switch(std::mem::take(&mut self.staged))?,
             Step::AddOrRemoveDisk => self.add_or_remove_disk()?,
             Step::Relapse(failure) => self.relapse(failure)?,
@@ -238,7 +233,7 @@ impl Run {
     fn relapse(&mut self, failure: Failure) -> Check {
         self.machine.hardware().failure = None;
         if self.rig.member_disks().contains(&failure.disk) {
-            match self.rig.run(self.rig.jobs.online(&Text::from_path(disk_path(failure.disk)))) {
+            match self.rig.run(self.rig.jobs.online(&disk_name(failure.disk))) {
                 // It failed while it was being added, before it had a label.
                 Err(keelfs::jobs::Error::CannotReturn(..)) => {}
                 outcome => outcome?,
@@ -250,16 +245,15 @@ impl Run {
 
     fn add_or_remove_disk(&mut self) -> Check {
         let rig = &self.rig;
-        rig.run(rig.jobs.catch_up())?;
+        rig.catch_up()?;
         let members = rig.member_disks();
         if members.len() > 2 {
-            let leaving = Text::from_path(disk_path(members[self.rng.usize(..members.len())]));
+            let leaving = disk_name(members[self.rng.usize(..members.len())]);
             rig.run(rig.jobs.remove(&[leaving], false, false))?;
         } else {
-            let free = (0..).find(|disk| !members.contains(disk)).ok_or("no disk is free")?;
-            rig.run(rig.jobs.add(&[candidate(&disk_path(free))], None, false))?;
+            rig.run(rig.jobs.add(&[candidate(&disk_path(rig.spare_disk()?))], None, false))?;
         }
-        rig.run(rig.jobs.catch_up())?;
+        rig.catch_up()?;
         require!(rig.member_disks() != members, "the disks are still {members:?}");
         Ok(())
     }

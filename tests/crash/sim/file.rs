@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-const SECTOR: usize = 512;
+pub const SECTOR: usize = 512;
 
 /// Cuts a range at the multiples of `unit`.
 fn split(range: Range<usize>, unit: usize) -> impl Iterator<Item = Range<usize>> {

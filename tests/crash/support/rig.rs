@@ -23,6 +23,11 @@ pub fn real_host(directory: &Path) -> Arc<dyn Host> {
     Arc::new(RealHost { state_dir: directory.join("state"), mountpoints: Vec::new })
 }
 
+/// A simulated disk as a command names it.
+pub fn disk_name(disk: usize) -> Text {
+    Text::from_path(disk_path(disk))
+}
+
 pub fn candidate(path: &Path) -> Candidate {
     Candidate { path: Text::from_path(path), group: None }
 }
@@ -65,6 +70,11 @@ impl Rig {
     /// Gives the tasks that the engine has started by itself a turn.
     pub fn run_tasks(&self) {
         self.run(self.pool.workers.launch(async {}));
+    }
+
+    /// Does all background work that is due.
+    pub fn catch_up(&self) -> Outcome {
+        self.run(self.jobs.catch_up())
     }
 
     pub fn close(&self) -> Outcome {
@@ -143,7 +153,20 @@ impl Rig {
         (0..Machine::disk_paths().len()).filter(is_member).collect()
     }
 
-    /// Starts to move one copy of a chunk to another disk, if there is one. A chunk that lacks copies is left to repair.
+    pub fn spare_disk(&self) -> Check<usize> {
+        let members = self.member_disks();
+        Ok((0..Machine::disk_paths().len()).find(|disk| !members.contains(disk)).ok_or("no disk is spare")?)
+    }
+
+    /// Starts to move up to `most` chunks, chosen at random, and adds them to `staged`.
+    pub fn stage_some(&self, rng: &mut Rng, most: usize, staged: &mut Vec<Staged>) -> Outcome {
+        for (key, record) in rng.choose_multiple(self.chunks()?, most) {
+            staged.extend(self.stage(rng, key, &record)?);
+        }
+        Ok(())
+    }
+
+    /// Starts to move one copy to another disk, if there is one. A chunk that lacks copies is left to repair.
     pub fn stage(&self, rng: &mut Rng, key: ChunkKey, record: &ChunkRecord) -> Outcome<Option<Staged>> {
         let (from, mut others) = (record.class(), self.pool.members.disks());
         others.retain(|disk| disk.condition().is_writable() && !from.disks.contains(&disk.id));

@@ -68,7 +68,7 @@ fn require_healing(state: State, mangled: usize, part: Part) -> Check {
     let rig = Rig::open(&machine)?;
     require!(unreadable_files(&rig)? == 0, "damage on one disk shows");
     rig.scrub()?;
-    rig.run(rig.jobs.catch_up())?;
+    rig.catch_up()?;
     rig.require_sound()?;
     require!(rig.pool.meta.replicas().len() == DISKS, "the replicas are {:?}", rig.pool.meta.replicas());
     rig.close()?;
