@@ -1,7 +1,6 @@
 //! A pool mounts, grows and shrinks while it is in use.
 
 use crate::prelude::*;
-use crate::rig::trace::Trace;
 
 fn grow_and_shrink_under_fio(rig: &Rig, copies: u8, io: IoMode) {
     let disks = rig.disks(4, Kind::Ext4, 192);
@@ -86,7 +85,7 @@ fn a_filesystem_that_refuses_direct_io_serves_as_a_disk() {
             cmd!("mount", "-t", "ramfs", "ramfs", disk).ok();
         }
         bash(&disks[0], "dd if=/dev/zero of=probe count=1 oflag=direct").refused("Invalid argument");
-        let mut pool = rig.pool_on(&disks[..2], &format!("{SMALL_CHUNKS} {CAPPED}"));
+        let mut pool = rig.pool_on_dirs(&disks[..2], "");
         let sample = Sample::write(&pool.path, 4);
         pool.disk("add --wait", &disks[2]).words(CAPPED).ok();
         assert!(pool.member(&disks[2]).unwrap().chunks > 0);
@@ -94,30 +93,6 @@ fn a_filesystem_that_refuses_direct_io_serves_as_a_disk() {
         sample.verify(&pool.path);
         pool.assert_sound();
     });
-}
-
-fn moves_reach_the_device_at_idle_priority(rig: &Rig, io: IoMode) {
-    let disks = rig.disks(3, Kind::Ext4, 192);
-    let mut pool = rig.create(&disks[..2], "--copies 1 --chunk-size 1M");
-    pool.mount("");
-    Sample::write(&pool.path, 96);
-    pool.remount(&format!("-o io={io}"));
-    let trace = Trace::start(rig, &disks);
-    pool.disk("add --wait", &disks[2]).ok();
-    let (requests, moved) = (trace.finish(), pool.status().moved);
-    assert!(moved > 20 << 20, "{moved}");
-    // The rest is the pool's metadata, a new replica included.
-    assert!(requests.iter().all(|requested| requested.idle >= moved * 9 / 10), "{requests:?} for {moved}");
-}
-
-#[test]
-fn moves_are_idle_on_io_uring() {
-    with_root(|rig| moves_reach_the_device_at_idle_priority(rig, IoMode::Uring));
-}
-
-#[test]
-fn moves_are_idle_on_plain_calls() {
-    with_root(|rig| moves_reach_the_device_at_idle_priority(rig, IoMode::Sync));
 }
 
 #[test]

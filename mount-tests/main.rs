@@ -12,6 +12,7 @@ mod growing;
 mod mounting;
 mod names;
 mod placement;
+mod priority;
 mod programs;
 mod rebalancing;
 mod refusals;

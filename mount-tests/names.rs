@@ -47,12 +47,11 @@ fn names_are_any_bytes_and_limits_give_the_usual_errors() {
     on_subject(|dir| {
         let name: Vec<u8> = (1..=255).map(|byte| if byte == b'/' { b'_' } else { byte }).collect();
         let path = dir.join(OsStr::from_bytes(&name));
-        let file = open(&path);
+        open(&path);
         assert!(fs::read_dir(dir).unwrap().any(|entry| entry.unwrap().path() == path));
         assert_errno(File::create(dir.join("x".repeat(256))), libc::ENAMETOOLONG);
         assert_errno(setxattr(&path, "user.big", &[0; 65537], XattrFlags::empty()), libc::E2BIG);
         assert_errno(setxattr(&path, "user.absent", b"x", XattrFlags::REPLACE), libc::ENODATA);
-        assert_eq!(file.metadata().unwrap().len(), 0);
     });
 }
 

@@ -25,7 +25,7 @@ fn assert_isolated(pool: &Pool, copies: usize) {
 fn twelve_disks_grow_lose_a_group_and_shrink_under_load() {
     with_fuse(|rig| {
         let (named, disks) = (twelve_disks(rig), rig.dirs(12));
-        let mut pool = rig.pool_on(&named[..6], &format!("{SMALL_CHUNKS} {CAPPED} --subcluster-size 6"));
+        let mut pool = rig.pool_on_dirs(&named[..6], "--subcluster-size 6");
         let sample = Sample::write(&pool.path, 24);
         let change = |pool: &Pool, words: &str, disks: &[PathBuf]| {
             under_load(|| fio_verify(&pool.path, ""), || pool.run(words).args(disks).ok());
@@ -67,7 +67,7 @@ fn twelve_disks_grow_lose_a_group_and_shrink_under_load() {
 #[test]
 fn a_flat_pool_converts_live_and_dissolves_one_subcluster_at_a_time() {
     with_fuse(|rig| {
-        let pool = rig.pool_on(&twelve_disks(rig)[..9], &format!("{SMALL_CHUNKS} {CAPPED}"));
+        let pool = rig.pool_on_dirs(&twelve_disks(rig)[..9], "");
         let sample = Sample::write(&pool.path, 12);
         pool.run("set").arg("subcluster_size=1").refused("subcluster");
         pool.set("subcluster_size=3");
@@ -89,7 +89,7 @@ fn a_flat_pool_converts_live_and_dissolves_one_subcluster_at_a_time() {
 #[test]
 fn a_new_disk_fills_the_vacancy_that_a_dead_one_left() {
     with_fuse(|rig| {
-        let mut pool = rig.pool_on(&twelve_disks(rig)[..6], &format!("{SMALL_CHUNKS} {CAPPED} --subcluster-size 3"));
+        let mut pool = rig.pool_on_dirs(&twelve_disks(rig)[..6], "--subcluster-size 3");
         Sample::write(&pool.path, 8);
         let dead = pool.disks[1].clone();
         let home = pool.member(&dead).unwrap().subcluster;
@@ -106,7 +106,7 @@ fn a_new_disk_fills_the_vacancy_that_a_dead_one_left() {
 #[test]
 fn copies_follow_a_disk_into_its_new_group() {
     with_fuse(|rig| {
-        let pool = rig.pool_on(&twelve_disks(rig)[..3], &format!("{SMALL_CHUNKS} {CAPPED}"));
+        let pool = rig.pool_on_dirs(&twelve_disks(rig)[..3], "");
         let sample = Sample::write(&pool.path, 8);
         pool.disk("group", &pool.disks[1]).arg("g0").ok();
         pool.settle();

@@ -40,9 +40,14 @@ pub struct Outcome {
 
 impl Outcome {
     #[track_caller]
-    pub fn ok(self) -> String {
+    fn succeeded(self) -> Outcome {
         assert!(self.status.success(), "{}\n{}", self.status, self.text());
-        self.stdout
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        self.succeeded().stdout
     }
 
     /// The command must have failed in good order: no panic, no signal.
@@ -112,8 +117,7 @@ pub trait Run {
 
     #[track_caller]
     fn json<T: DeserializeOwned>(&mut self) -> T {
-        let output = self.words("--json").ok();
-        serde_json::from_str(&output).unwrap_or_else(|error| panic!("{error}\n{output}"))
+        self.words("--json").outcome().succeeded().report()
     }
 }
 

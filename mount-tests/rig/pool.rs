@@ -29,7 +29,11 @@ pub struct Pool {
 impl Rig {
     /// A mounted pool of small chunks, on directories.
     pub fn pool(&self, disks: usize, options: &str) -> Pool {
-        self.pool_on(&self.dirs(disks), &format!("{SMALL_CHUNKS} {CAPPED} {options}"))
+        self.pool_on_dirs(&self.dirs(disks), options)
+    }
+
+    pub fn pool_on_dirs(&self, dirs: &[PathBuf], options: &str) -> Pool {
+        self.pool_on(dirs, &format!("{SMALL_CHUNKS} {CAPPED} {options}"))
     }
 
     pub fn pool_on(&self, disks: &[impl AsRef<Path>], options: &str) -> Pool {
