@@ -145,9 +145,10 @@ impl Jobs {
         match job {
             Job::Keeper => self.keep_roster().await,
             Job::Replicas => self.keep_replicas().await,
+            // Even when paused, it must find out whether it has work.
+            Job::Recopy => self.recopy().await,
             _ if self.pool.members.roster().paused => Ok(None),
             Job::Recovery => self.recover().await,
-            Job::Recopy => self.recopy().await,
             Job::Mover => self.move_chunks().await,
             Job::Scrub => self.scrub_what_is_due().await,
         }

@@ -21,8 +21,7 @@ impl Jobs {
         // In the order in which one phase hands over to the next, so that none falls between two looks.
         let is_recovering = !self.unswept().is_empty();
         let is_repairing = self.recopy_due.load(SeqCst) || self.replica_step().is_some();
-        let has_wrong_count = self.lacking_copies() > 0
-            || pool.meta.census().iter().any(|(class, _)| class.disks.len() > class.wanted.into());
+        let has_wrong_count = self.lacking_copies() > 0 || self.has_surplus_copies();
         let (roster, situation) = (members.roster(), self.situation());
         let is_leaving = |disk: &Arc<Disk>| roster.member(disk.id).is_none_or(|member| member.leaving);
         let is_removing = members.disks().iter().any(is_leaving);

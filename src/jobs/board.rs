@@ -64,6 +64,13 @@ impl Board {
         self.retry_at.filter(|_| self.situation == *situation)?.checked_duration_since(Instant::now())
     }
 
+    /// Returns whether it is due, which it is once in each situation.
+    pub fn start_settling(&mut self, situation: Situation) -> bool {
+        self.is_settling = self.recovered_in != situation;
+        self.recovered_in = situation;
+        self.is_settling
+    }
+
     /// Shows the work of a new plan.
     pub fn post(&mut self, snapshot: &Snapshot, plan: &Plan, situation: &Situation) {
         for kind in PLANNED_KINDS {

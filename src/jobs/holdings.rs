@@ -33,6 +33,12 @@ impl Jobs {
         self.pool.meta.census().iter().filter(|(class, _)| lacks(class)).map(|(_, tally)| tally.chunks).sum()
     }
 
+    /// Whether there are copies to drop. One on a disk that is away stays, and makes none at hand surplus.
+    pub(super) fn has_surplus_copies(&self) -> bool {
+        let away = self.disks_that(|standing| standing == Standing::Away);
+        self.pool.meta.census().iter().any(|(class, _)| difference(&class.disks, &away).count() > class.wanted.into())
+    }
+
     /// The classes that have a copy on these disks, and none at hand elsewhere.
     pub(super) fn classes_only_on(&self, disks: &[DiskId]) -> Vec<(Class, Tally)> {
         let is_elsewhere =

@@ -18,8 +18,7 @@ impl Jobs {
     pub(super) async fn recover(self: &Arc<Self>) -> Again {
         let (pool, lane) = (&self.pool, Lane::Background(Pace::Yielding));
         let situation = self.situation();
-        if std::mem::replace(&mut self.board.lock().recovered_in, situation.clone()) != situation {
-            self.board.lock().is_settling = true;
+        if self.board.lock().start_settling(situation) {
             // One whose disks are out waits for their return.
             let settle = |key| async move { pool.stopping.is_set() || pool.settle(key).await.is_ok() };
             stream::iter(pool.unsettled_chunks()).map(settle).buffer_unordered(SETTLED_AT_ONCE).count().await;

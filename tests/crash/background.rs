@@ -1,9 +1,10 @@
-//! What background work picks, and in which order.
+//! What background work picks, in which order, and what it reports as left.
 
-use crate::sim::{Machine, Touch};
-use crate::support::{CHUNK, Check, Edit, Rig, pattern};
+use crate::sim::{Machine, State, Touch, disk_path};
+use crate::support::{CHUNK, Check, Edit, Rig, candidate, disk_name, pattern};
 use keelfs::ids::{ChunkKey, DiskId, Ino};
 use keelfs::meta::{ChunkRecord, Row};
+use keelfs::report::WorkKind;
 use std::collections::{BTreeMap, BTreeSet};
 
 const CHUNKS: usize = 60;
@@ -79,4 +80,41 @@ fn collecting_a_chunk_that_never_reached_its_disk_harms_nothing() -> Check {
     rig.edit(ino, Edit::Truncate(0))?;
     rig.run(rig.pool.reclaim(None))?;
     Ok(rig.run(rig.pool.members.disk(DiskId(0)).sync_removals())?)
+}
+
+/// What `wait` would go by: each kind of work, and whether it is stuck.
+fn work_left(rig: &Rig) -> Vec<(WorkKind, bool)> {
+    rig.run(rig.jobs.status()).work.iter().map(|work| (work.kind, work.stuck.is_some())).collect()
+}
+
+#[test]
+fn a_surplus_copy_on_an_offline_disk_is_no_work_until_it_returns() -> Check {
+    let rig = filled_pool(&Machine::default(), 2, 2)?;
+    rig.run(rig.jobs.offline(&disk_name(1)))?;
+    rig.set(Ino::ROOT, "copies", "1")?;
+    rig.catch_up()?;
+    assert_eq!(work_left(&rig), []);
+
+    rig.run(rig.jobs.online(&disk_name(1)))?;
+    assert!(work_left(&rig).contains(&(WorkKind::Repair, false)));
+    rig.catch_up()?;
+    assert!(rig.chunks()?.iter().all(|(_, record)| record.copies.len() == 1));
+    Ok(())
+}
+
+#[test]
+fn a_pool_that_is_mounted_paused_reports_only_work_that_it_has() -> Check {
+    let machine = Machine::default();
+    let mut rig = filled_pool(&machine, 2, 2)?;
+    rig.catch_up()?;
+    rig.run(rig.jobs.pause(true))?;
+    for left in [&[][..], &[(WorkKind::Repair, true)]] {
+        rig.close()?;
+        rig = Rig::open(&machine)?;
+        rig.catch_up()?;
+        assert_eq!(work_left(&rig), left);
+        rig.set(Ino::ROOT, "copies", "1")?;
+    }
+    assert!(rig.chunks()?.iter().all(|(_, record)| record.wanted == 2));
+    Ok(())
 }
