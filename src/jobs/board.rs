@@ -83,6 +83,9 @@ impl Board {
                 let progress = self.work.entry(kind).or_default();
                 progress.expect(bytes);
                 progress.stuck = None;
+            } else if !plan.transfers.is_empty() && plan.obstacles.is_empty() {
+                // The plan concludes only after its other work.
+                self.mark_done(kind);
             } else if self.situation != *situation {
                 self.work.entry(kind).and_modify(|progress| progress.stuck = None);
             }
@@ -156,6 +159,19 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Transfer;
+
+    #[test]
+    fn finished_work_leaves_the_board_while_other_work_goes_on() {
+        let mut board = Board::default();
+        for urgencies in [&[Urgency::Repair { copies_left: 1 }, Urgency::Rebalance][..], &[Urgency::Rebalance]] {
+            let transfer =
+                |&urgency| Transfer { class: 0, to: Default::default(), amount: Default::default(), urgency };
+            let plan = Plan { transfers: urgencies.iter().map(transfer).collect(), ..Plan::default() };
+            board.post(&Snapshot::default(), &plan, &Situation::default());
+            assert!(board.work.keys().copied().eq(urgencies.iter().copied().map(kind_of)));
+        }
+    }
 
     #[test]
     fn progress_never_passes_its_total_and_the_time_left_follows_the_rate() {

@@ -8,7 +8,7 @@ use crate::blocks::BlockSet;
 use crate::disk::{Fault, Lane, Outcome, Pace, Roster};
 use crate::ids::ChunkKey;
 use crate::io::Latch;
-use crate::plan::{self, Plan, Round, Snapshot, Urgency};
+use crate::plan::{self, Plan, Round, Snapshot, Transfer, Urgency};
 use crate::pool::Order;
 use crate::report::WorkKind;
 use crate::settings::{Mode, Settings};
@@ -34,6 +34,11 @@ fn round_for(is_exact: bool, is_running: bool, is_resting: bool) -> Round {
         (false, false, true) => Round::None,
         (false, running, _) => Round::Automatic { running },
     }
+}
+
+fn is_only_levelling(plan: &Plan) -> bool {
+    let levels = |transfer: &Transfer| transfer.urgency == Urgency::Rebalance;
+    plan.obstacles.is_empty() && !plan.transfers.is_empty() && plan.transfers.iter().all(levels)
 }
 
 impl Jobs {
@@ -77,6 +82,10 @@ impl Jobs {
             let (snapshot, plan) =
                 self.plan(self.pool.snapshot(&roster), round_for(roster.exact_round, is_levelling, is_resting)).await;
             let planning = started.elapsed();
+            // Levelling can take days, and an emptied disk need not wait for it.
+            if is_only_levelling(&plan) && self.finish_removals().await? {
+                continue;
+            }
             self.board.lock().post(&snapshot, &plan, &situation);
 
             let Some(urgency) =

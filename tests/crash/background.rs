@@ -118,3 +118,20 @@ fn a_pool_that_is_mounted_paused_reports_only_work_that_it_has() -> Check {
     assert!(rig.chunks()?.iter().all(|(_, record)| record.wanted == 2));
     Ok(())
 }
+
+#[test]
+fn an_emptied_disk_leaves_before_the_others_are_levelled() -> Check {
+    let machine = Machine::default();
+    let rig = filled_pool(&machine, 3, 1)?;
+    rig.run(rig.jobs.add(&[3, 4].map(|disk| candidate(&disk_path(disk))), None, false))?;
+    rig.run(rig.jobs.remove(&[disk_name(0)], false, false))?;
+    rig.set(Ino::ROOT, "rebalance.mode", "auto")?;
+    machine.take_crash_points();
+    rig.catch_up()?;
+
+    let on_new_disks = |state: &State| state.chunk_files(3).len() + state.chunk_files(4).len();
+    let wiped = machine.take_crash_points().into_iter().find(|state| state.drives[0].named_files().count() == 0);
+    assert_eq!(wiped.as_ref().map(on_new_disks), Some(CHUNKS / 3));
+    assert!(on_new_disks(&machine.state()) > CHUNKS / 3);
+    Ok(())
+}
