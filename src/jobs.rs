@@ -69,7 +69,7 @@ pub struct Jobs {
     bells: [Bell; Job::ALL.len()],
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Job {
     Keeper,
     Replicas,
@@ -142,7 +142,7 @@ impl Jobs {
     }
 
     async fn step(self: &Arc<Self>, job: Job) -> Again {
-        match job {
+        let again = match job {
             Job::Keeper => self.keep_roster().await,
             Job::Replicas => self.keep_replicas().await,
             // Even when paused, it must find out whether it has work.
@@ -151,7 +151,9 @@ impl Jobs {
             Job::Recovery => self.recover().await,
             Job::Mover => self.move_chunks().await,
             Job::Scrub => self.scrub_what_is_due().await,
-        }
+        };
+        self.board.lock().note_step(job, again.err());
+        again
     }
 
     /// For a pool whose jobs were not started: does all that is due, here and now.

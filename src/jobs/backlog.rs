@@ -50,7 +50,11 @@ impl Jobs {
                 _ if let Some(fault) = pool.meta.failure() => {
                     Some(format!("no disk can take the metadata: {fault}; mend the disks and mount the pool again"))
                 }
-                _ if board.situation != situation || board.is_moving => None,
+                _ if board.is_moving => None,
+                kind if let Some(fault) = board.lasting_failure(kind) => {
+                    Some(format!("it keeps failing: {fault}; check the disks, and it is tried again"))
+                }
+                _ if board.situation != situation => None,
                 WorkKind::Repair if is_repairing && board.replica_trouble.is_none() => None,
                 WorkKind::Repair | WorkKind::Removal => work.stuck.take().or(cause.clone()),
                 _ => None,

@@ -1,5 +1,6 @@
 //! What the jobs show of their progress.
 
+use super::Job;
 use crate::disk::Fault;
 use crate::plan::{Plan, Snapshot, Standing, Urgency};
 use crate::report::{Work, WorkKind};
@@ -10,6 +11,8 @@ use std::time::{Duration, Instant};
 /// The rate, and so the time left, is taken over this long.
 const RATE_WINDOW: Duration = Duration::from_secs(60);
 const LEAST_SAMPLE: Duration = Duration::from_millis(150);
+/// A job whose step has failed this often in a row is stuck.
+const LASTING_FAILURE: u32 = 3;
 const PLANNED_KINDS: [WorkKind; 3] = [WorkKind::Repair, WorkKind::Removal, WorkKind::Rebalance];
 
 pub fn kind_of(urgency: Urgency) -> WorkKind {
@@ -56,9 +59,31 @@ pub struct Board {
     /// The situation in which chunks that a crash left marked were last looked at.
     pub recovered_in: Situation,
     pub is_settling: bool,
+    /// Why a job's last step failed, and how many have in a row.
+    failures: BTreeMap<Job, (Fault, u32)>,
 }
 
 impl Board {
+    /// A disk that is out is no failure of the job: the grace period deals with it.
+    pub(super) fn note_step(&mut self, job: Job, failure: Option<Fault>) {
+        let earlier = self.failures.remove(&job).map_or(0, |(_, count)| count);
+        if let Some(fault) = failure.filter(|fault| !matches!(fault, Fault::Hung | Fault::Absent)) {
+            self.failures.insert(job, (fault, earlier.saturating_add(1)));
+        }
+    }
+
+    /// Why a job behind this kind of work keeps failing.
+    pub fn lasting_failure(&self, kind: WorkKind) -> Option<Fault> {
+        let jobs: &[Job] = match kind {
+            WorkKind::Recovery => &[Job::Recovery],
+            WorkKind::Repair => &[Job::Recopy, Job::Mover],
+            WorkKind::Removal | WorkKind::Rebalance => &[Job::Mover],
+            WorkKind::Scrub => &[Job::Scrub],
+        };
+        let mut failures = jobs.iter().filter_map(|job| self.failures.get(job));
+        failures.find(|(_, count)| *count >= LASTING_FAILURE).map(|(fault, _)| *fault)
+    }
+
     /// How long the mover is to wait before it plans again.
     pub fn time_to_retry(&self, situation: &Situation) -> Option<Duration> {
         self.retry_at.filter(|_| self.situation == *situation)?.checked_duration_since(Instant::now())

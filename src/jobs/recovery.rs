@@ -35,14 +35,15 @@ impl Jobs {
             pool.sweep(&disk, lane).await.map(|()| (disk, tenure))
         };
         let swept = join_all(unswept.into_iter().map(sweep).collect::<Vec<_>>()).await;
-        pool.recheck_damage(lane).await?;
-        pool.members
-            .change(|roster| {
+        if swept.iter().any(Result::is_ok) {
+            pool.recheck_damage(lane).await?;
+            let record = pool.members.change(|roster| {
                 for (disk, tenure) in swept.iter().flatten() {
                     roster.edit(disk.id, |member| member.unswept = disk.tenure() != *tenure);
                 }
-            })
-            .await?;
+            });
+            record.await?;
+        }
         swept.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| None)
     }
 }

@@ -2,9 +2,10 @@
 
 use super::Jobs;
 use super::seating::end_removal;
-use crate::disk::{Member, Outcome};
+use crate::disk::{Fault, Member, Outcome};
 use crate::ids::DiskId;
 use crate::plan::Class;
+use rustix::io::Errno;
 
 impl Jobs {
     /// Returns whether anything changed.
@@ -50,8 +51,12 @@ impl Jobs {
         self.pool.meta.flush_all().await?;
         self.pool.collect_garbage(None).await?;
         if disk.condition().is_reachable() {
-            let wiped =
-                disk.unless_hung(disk.remove_all_chunks()).await.and(self.pool.meta.remove_leftovers(&disk).await);
+            let chunks = match disk.unless_hung(disk.remove_all_chunks()).await {
+                // Someone else's file is in the way. `dismiss` warns that the folder stays.
+                Err(Fault::System(Errno::NOTEMPTY)) => Ok(()),
+                outcome => outcome,
+            };
+            let wiped = chunks.and(self.pool.meta.remove_leftovers(&disk).await);
             if disk.condition().is_writable() {
                 wiped?;
             }

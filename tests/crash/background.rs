@@ -135,3 +135,35 @@ fn an_emptied_disk_leaves_before_the_others_are_levelled() -> Check {
     assert!(on_new_disks(&machine.state()) > CHUNKS / 3);
     Ok(())
 }
+
+#[test]
+fn a_stray_file_among_the_chunks_does_not_keep_a_disk_in_the_pool() -> Check {
+    let machine = Machine::default();
+    let rig = filled_pool(&machine, 3, 2)?;
+    machine.hardware().state.drives[0].create(".keelfs/chunks/stray")?;
+    rig.run(rig.jobs.remove(&[disk_name(0)], false, false))?;
+    rig.catch_up()?;
+    assert_eq!((rig.member_disks(), work_left(&rig)), (vec![1, 2], vec![]));
+    Ok(())
+}
+
+#[test]
+fn work_that_keeps_failing_is_stuck_until_it_succeeds() -> Check {
+    const UNLISTABLE: &str = ".keelfs/chunks/xyz";
+    let machine = Machine::default();
+    let rig = filled_pool(&machine, 3, 2)?;
+    rig.run(rig.jobs.offline(&disk_name(0)))?;
+    machine.hardware().state.drives[0].create(UNLISTABLE)?;
+    rig.run(rig.jobs.online(&disk_name(0)))?;
+    let mut epochs = BTreeSet::new();
+    for is_stuck in [false, false, true] {
+        assert!(rig.catch_up().is_err());
+        assert!(work_left(&rig).contains(&(WorkKind::Recovery, is_stuck)));
+        epochs.insert(rig.pool.members.roster().epoch);
+    }
+    assert_eq!(epochs.len(), 1, "a new roster would interrupt the moves");
+    machine.hardware().state.drives[0].remove(UNLISTABLE)?;
+    rig.catch_up()?;
+    assert_eq!(work_left(&rig), []);
+    Ok(())
+}
