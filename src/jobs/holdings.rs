@@ -3,8 +3,8 @@
 use super::Jobs;
 use crate::blocks::BlockSet;
 use crate::disk::{Lane, Outcome, Pace};
-use crate::ids::{ChunkKey, DiskId, Ino};
-use crate::meta::Row;
+use crate::ids::{DiskId, Ino};
+use crate::meta::{Cursor, Row};
 use crate::plan::{Class, Standing, Tally, difference};
 use std::collections::BTreeMap;
 
@@ -50,25 +50,28 @@ impl Jobs {
         classes
     }
 
+    /// In rising order.
     pub(super) async fn files_only_on(&self, disks: &[DiskId]) -> Outcome<Vec<Ino>> {
-        let mut lost = BTreeMap::new();
+        let (mut files, mut packs) = (Vec::new(), BTreeMap::new());
         for (class, _) in self.classes_only_on(disks) {
-            lost.extend(
-                self.chunks_in(&class)
-                    .await?
-                    .into_iter()
-                    .map(|key| (key, BlockSet::of(0..self.pool.geometry.blocks()))),
-            );
+            let mut chunks = self.chunks_in(&class);
+            while let Some((row, _)) = chunks.next().await? {
+                let key = row.last_chunk()?;
+                if key.ino == Ino::PACKS {
+                    packs.insert(key, BlockSet::of(0..self.pool.geometry.blocks()));
+                } else if files.last() != Some(&key.ino) {
+                    files.push(key.ino);
+                }
+            }
         }
-        Ok(self.pool.owners(&lost).await?.into_iter().collect())
+        files.extend(self.pool.owners(&packs).await?);
+        files.sort_unstable();
+        files.dedup();
+        Ok(files)
     }
 
-    pub(super) async fn chunks_in(&self, class: &Class) -> Outcome<Vec<ChunkKey>> {
-        self.pool
-            .meta
-            .scan(Row::Classed.class(class))
-            .in_lane(Lane::Background(Pace::Unyielding))
-            .all(|key, _| key.last_chunk())
-            .await
+    /// Rows whose keys end in the chunks of a class, in file order.
+    pub(super) fn chunks_in(&self, class: &Class) -> Cursor<'_> {
+        self.pool.meta.scan(Row::Classed.class(class)).in_lane(Lane::Background(Pace::Unyielding))
     }
 }

@@ -39,8 +39,9 @@ impl Jobs {
             self.pool.note_damage(ino);
         }
         for (class, _) in self.classes_on(disk) {
-            for key in self.chunks_in(&class).await? {
-                self.pool.give_up(key, disk).await?;
+            let mut chunks = self.chunks_in(&class);
+            while let Some((row, _)) = chunks.next().await? {
+                self.pool.give_up(row.last_chunk()?, disk).await?;
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! What background work picks, in which order, and what it reports as left.
 
 use crate::sim::{Machine, State, Touch, disk_path};
-use crate::support::{CHUNK, Check, Edit, Rig, candidate, disk_name, pattern};
+use crate::support::{CHUNK, Check, Edit, Rig, candidate, disk_name, pattern, store_sample};
 use keelfs::ids::{ChunkKey, DiskId, Ino};
 use keelfs::meta::{ChunkRecord, Row};
 use keelfs::report::WorkKind;
@@ -165,5 +165,15 @@ fn work_that_keeps_failing_is_stuck_until_it_succeeds() -> Check {
     machine.hardware().state.drives[0].remove(UNLISTABLE)?;
     rig.catch_up()?;
     assert_eq!(work_left(&rig), []);
+    Ok(())
+}
+
+#[test]
+fn each_file_that_a_lost_disk_would_hurt_is_named_once() -> Check {
+    let rig = Rig::create(&Machine::default(), 1, 1)?;
+    store_sample(&rig)?;
+    let files = rig.run(rig.jobs.if_lost(&disk_name(0)))?.files;
+    assert_eq!(files.paths.iter().map(|path| path.as_str()).collect::<Vec<_>>(), ["/chunked", "/neighbour", "/packed"]);
+    assert_eq!(files.count, 3);
     Ok(())
 }
