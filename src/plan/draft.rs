@@ -99,6 +99,8 @@ pub struct Site {
     pub id: SubclusterId,
     /// Its writable disks, emptiest first.
     pub ranking: Vec<DiskId>,
+    /// The [`Draft::rank`] of each of those, side by side so that a search is quick.
+    ranks: Vec<u64>,
     /// Counts only the capacity that its groups let it use.
     pub gauge: Gauge,
     pub groups: usize,
@@ -209,6 +211,7 @@ impl<'a> Draft<'a> {
             self.sites.push(Site {
                 id,
                 ranking: members.keys().copied().filter(|&disk| self[disk].standing.is_writable()).collect(),
+                ranks: Vec::new(),
                 gauge: Gauge::new(0.0, 0.0),
                 groups: 0,
                 allowance: f64::INFINITY,
@@ -224,7 +227,8 @@ impl<'a> Draft<'a> {
     /// Ranks and measures a site whose disks have changed.
     pub fn survey(&mut self, site: usize) {
         let mut ranking = std::mem::take(&mut self.sites[site].ranking);
-        ranking.sort_by(|&a, &b| self.by_usage(a, b));
+        ranking.sort_by_key(|&disk| self.rank(disk));
+        self.sites[site].ranks = ranking.iter().map(|&disk| self.rank(disk)).collect();
         let mut groups = BTreeMap::<_, f64>::new();
         for &disk in &ranking {
             *groups.entry(self[disk].group).or_default() += self[disk].gauge.capacity;
@@ -238,8 +242,9 @@ impl<'a> Draft<'a> {
         (site.ranking, site.groups) = (ranking, groups.len());
     }
 
-    pub fn by_usage(&self, a: DiskId, b: DiskId) -> std::cmp::Ordering {
-        self[a].gauge.usage().total_cmp(&self[b].gauge.usage()).then(a.cmp(&b))
+    /// Orders disks by usage, and then by id. The bits of a positive float are in its own order.
+    pub fn rank(&self, disk: DiskId) -> u64 {
+        self[disk].gauge.usage().max(f64::MIN_POSITIVE).to_bits() & !0xffff | u64::from(disk.0)
     }
 
     /// Every lot that has chunks.
@@ -336,13 +341,16 @@ impl<'a> Draft<'a> {
         if !self[disk].standing.is_writable() {
             return;
         }
-        let site = self[disk].site;
-        let mut ranking = std::mem::take(&mut self.sites[site].ranking);
-        ranking.remove(ranking.partition_point(|&other| self.by_usage(other, disk).is_lt()));
+        let before = self.rank(disk);
         self[disk].gauge.used += bytes;
-        ranking.insert(ranking.partition_point(|&other| self.by_usage(other, disk).is_lt()), disk);
-        self.sites[site].ranking = ranking;
-        self.sites[site].gauge.used += bytes;
+        let (after, site) = (self.rank(disk), self[disk].site);
+        let Site { ranking, ranks, gauge, .. } = &mut self.sites[site];
+        gauge.used += bytes;
+        let old = ranks.partition_point(|&rank| rank < before);
+        let new = ranks.partition_point(|&rank| rank < after) - usize::from(before < after);
+        ranks[old] = after;
+        shift(ranks, old, new);
+        shift(ranking, old, new);
     }
 
     /// Offers `pick` up to `window` of a disk's lots. Each search goes on from the last, so that moves draw on all
@@ -372,4 +380,9 @@ impl<'a> Draft<'a> {
         (self[disk].shelves[shelf as usize], self[disk].cursor) = (lots, cursor);
         found
     }
+}
+
+/// Takes one item of a list to another place.
+fn shift<T>(list: &mut [T], from: usize, to: usize) {
+    if from < to { list[from..=to].rotate_left(1) } else { list[to..=from].rotate_right(1) }
 }

@@ -50,7 +50,7 @@ pub fn forget_imagined_disks(draft: &mut Draft) {
         let origin = &draft.snapshot.classes[moving.class as usize].0.disks;
         let new: DiskSet = difference(&moving.to, origin).collect();
         let mut old: DiskSet = difference(origin, &moving.to).filter(|&disk| !draft.shares_group(disk, &new)).collect();
-        old.sort_by(|&a, &b| (draft[a].site != site).cmp(&(draft[b].site != site)).then(draft.by_usage(a, b)));
+        old.sort_by_key(|&disk| (draft[disk].site != site, draft.rank(disk)));
         old.truncate(copies - moving.to.len());
         moving.to.extend(old);
         moving.to.sort_unstable();

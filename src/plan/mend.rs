@@ -63,7 +63,7 @@ fn keepers(draft: &Draft, lot: Lot) -> DiskSet {
     let away = with_standing(draft, draft.disks(lot), |standing| standing == Standing::Away);
     let home = main_site(draft, &at_hand);
     let drawbacks = |disk: DiskId| (draft.shares_group(disk, &away), Some(draft[disk].site) != home);
-    at_hand.sort_by(|&a, &b| drawbacks(a).cmp(&drawbacks(b)).then(draft.by_usage(a, b)));
+    at_hand.sort_by_key(|&disk| (drawbacks(disk), draft.rank(disk)));
     let mut kept = DiskSet::new();
     for disk in at_hand {
         if kept.len() < draft.wanted(lot) && !draft.shares_group(disk, &kept) {
