@@ -24,6 +24,18 @@ fn sigterm_loses_nothing() {
 }
 
 #[test]
+fn the_end_of_a_login_session_loses_nothing() {
+    with_fuse(|rig| {
+        ending_loses_nothing(rig, |pool| {
+            pool.signal(Signal::HUP);
+            pool.run("status --check").ok();
+            pool.signal(Signal::TERM);
+            pool.signal(Signal::HUP);
+        })
+    });
+}
+
+#[test]
 fn a_busy_pool_stays_mounted() {
     with_fuse(|rig| {
         let mut pool = rig.pool(2, "");

@@ -9,7 +9,7 @@ use super::unmount::{IfBusy, unmount, unmount_everywhere};
 use crate::text::Text;
 use crossbeam_channel::{Receiver, Sender};
 use sd_notify::NotifyState;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use std::path::Path;
 use std::thread;
@@ -26,7 +26,7 @@ pub fn serve(plan: &MountPlan, ready: impl FnOnce()) -> Result<(), Error> {
     std::env::set_current_dir("/").map_err(Error::system("leave the working directory"))?;
     clear(&plan.mountpoint)?;
     // From before the mount exists, so that no signal leaves a dead one.
-    let signals = Signals::new([SIGTERM, SIGINT]).map_err(Error::system("catch signals"))?;
+    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(Error::system("catch signals"))?;
     // Threads use the engine until the process exits.
     let engine: &Engine = Box::leak(Box::new(Engine::mount(plan)?));
     let caller = attend(engine, plan, signals, ready);
@@ -89,7 +89,8 @@ fn listen(
 ) -> std::io::Result<Control> {
     let (on_signal, on_end) = (stop.clone(), stop.clone());
     thread::Builder::new().name("signals".into()).spawn(move || {
-        for _ in &mut signals {
+        // A hang-up is caught only so that it does not kill: systemd sends one right after SIGTERM to end a login.
+        for _ in signals.forever().filter(|signal| *signal != SIGHUP) {
             let _ = on_signal.send(Stop::Signalled);
         }
     })?;
