@@ -102,7 +102,7 @@ fn mount_refuses_a_bad_mountpoint_option_or_mixture() {
     with_fuse(|rig| {
         let pool = rig.create(&rig.dirs(2), CAPPED);
         let other = rig.create(&[rig.dir("x"), rig.dir("y")], CAPPED);
-        pool.offline("mount").arg(rig.root.join("absent")).refused("absent");
+        assert!(pool.offline("mount").arg(rig.root.join("absent")).refused("absent").contains("mkdir"));
         pool.mounting("-o io=psychic").refused("psychic");
         let mixture = format!("{}:{}", pool.source.display(), other.source.display());
         keelfs("mount").arg(mixture).arg(&pool.path).refused(&other.source);

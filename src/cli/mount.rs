@@ -7,6 +7,7 @@ use crate::daemon::logging::Role;
 use crate::daemon::options::Options;
 use crate::daemon::{self, background, mounts};
 use std::ffi::OsString;
+use std::io::ErrorKind::NotFound;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -60,7 +61,11 @@ impl Mount {
                 background::release_caller
             }
         };
-        daemon::serve(&options.plan(paths::source(&self.source.disks)?, mounts::resolve(&self.pool)?), ready)?;
+        let mountpoint = mounts::resolve(&self.pool).map_err(|error| match error {
+            daemon::Error::Path { path, cause } if cause.kind() == NotFound => daemon::Error::NoMountpoint(path),
+            error => error,
+        })?;
+        daemon::serve(&options.plan(paths::source(&self.source.disks)?, mountpoint), ready)?;
         Ok(ExitCode::SUCCESS)
     }
 

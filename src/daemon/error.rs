@@ -15,8 +15,8 @@ pub enum Error {
     Refused(String),
     #[error("cannot reach {path}: {cause}; check the path")]
     Path { path: Text, cause: io::Error },
-    #[error("{0} is not a directory; a pool is mounted on one, such as `mkdir /pool` makes")]
-    NotDirectory(Text),
+    #[error("there is no directory {0} to mount on; make one with `mkdir`")]
+    NoMountpoint(Text),
     #[error("no keelfs pool is mounted at {0}; `findmnt -t fuse.keelfs` lists those that are")]
     NotMounted(Text),
     #[error("{path} is inside a pool, and not its mountpoint; run `keelfs unmount {mountpoint}`")]

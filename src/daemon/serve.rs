@@ -54,7 +54,7 @@ fn clear(mountpoint: &Path) -> Result<(), Error> {
     }
     match mountpoint.metadata() {
         Ok(metadata) if metadata.is_dir() => Ok(()),
-        Ok(_) => Err(Error::NotDirectory(Text::from_path(mountpoint))),
+        Ok(_) => Err(Error::NoMountpoint(Text::from_path(mountpoint))),
         Err(cause) => Err(Error::Path { path: Text::from_path(mountpoint), cause }),
     }
 }
