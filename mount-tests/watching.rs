@@ -15,6 +15,16 @@ fn every_help_has_an_example() {
 }
 
 #[test]
+fn the_journal_gets_priorities_and_other_readers_get_the_name() {
+    let scratch = tempfile::tempdir().unwrap();
+    let script = r#"
+        touch journal
+        export JOURNAL_STREAM=$(stat -c %d:%i journal)
+        "$0" status . 2> journal || "$0" status . 2> other || cut -c-11 journal other"#;
+    assert_eq!(bash(scratch.path(), script).arg(KEELFS).ok(), "<3>no keelf\nkeelfs: no \n");
+}
+
+#[test]
 fn settings_are_explained_stored_and_read_as_people_type_them() {
     with_fuse(|rig| {
         let mut pool = rig.pool(2, "");

@@ -24,6 +24,7 @@ pub enum Role {
 
 struct Logger {
     role: Role,
+    stderr_is_journal: bool,
     system_log: Mutex<Option<syslog::Logger<LoggerBackend, Formatter3164>>>,
 }
 
@@ -33,7 +34,8 @@ pub fn start(role: Role) {
     let overrides = std::env::var(FILTER_VARIABLE).unwrap_or_default();
     let filter = env_filter::Builder::new().parse(levels).parse(&overrides).build();
     log::set_max_level(filter.filter());
-    let logger = env_filter::FilteredLog::new(Logger { role, system_log: Mutex::new(None) }, filter);
+    let logger = Logger { role, stderr_is_journal: stderr_is_journal(), system_log: Mutex::new(None) };
+    let logger = env_filter::FilteredLog::new(logger, filter);
     log::set_logger(Box::leak(Box::new(logger))).expect("the log is started once");
 
     std::panic::set_hook(Box::new(|panic| {
@@ -52,7 +54,25 @@ pub fn start(role: Role) {
     }));
 }
 
+/// systemd names the stream, since the variable is inherited further than the stream is.
+fn stderr_is_journal() -> bool {
+    let stream = rustix::fs::fstat(std::io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+}
+
 impl Logger {
+    /// The journal adds the program's name itself, and takes a syslog priority.
+    fn prefix(&self, level: Level) -> &'static str {
+        match (self.stderr_is_journal, level) {
+            (true, Level::Error) => "<3>",
+            (true, Level::Warn) => "<4>",
+            (true, Level::Info) => "<6>",
+            (true, Level::Debug | Level::Trace) => "<7>",
+            (false, Level::Warn) => "keelfs: warning: ",
+            (false, _) => "keelfs: ",
+        }
+    }
+
     /// Connects when it has to, because the system log may start after the pool, restart, or not exist.
     fn send_to_system_log(&self, level: Level, line: &Text) {
         let mut connection = self.system_log.lock();
@@ -82,8 +102,7 @@ impl Log for Logger {
             self.send_to_system_log(level, &line);
         }
         if self.role != Role::Background || level <= Level::Warn {
-            let label = if level == Level::Warn { "warning: " } else { "" };
-            let _ = std::io::stderr().write_all(format!("keelfs: {label}{line}\n").as_bytes());
+            let _ = std::io::stderr().write_all(format!("{}{line}\n", self.prefix(level)).as_bytes());
         }
     }
 
