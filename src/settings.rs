@@ -1,6 +1,6 @@
 //! The pool's settings: names, meanings, defaults and limits.
 
-use crate::units::{self, GIB, MIB};
+use crate::units::{self, DAY, GIB, MIB};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -113,9 +113,7 @@ macro_rules! settings {
     };
 }
 
-const DAY: u64 = 86_400;
-/// The year that durations are shown in.
-const YEAR: u64 = 31_557_600;
+const YEAR: u64 = 366 * DAY;
 
 settings! {
     "subcluster_size" subcluster_size: u16 = 0, Number(0..=1000),

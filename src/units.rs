@@ -5,6 +5,8 @@ use std::time::Duration;
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
+/// In seconds.
+pub const DAY: u64 = 86_400;
 
 /// Text that is no size or duration.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -41,9 +43,14 @@ pub fn show_size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }
 
-/// Such as `1m 30s`.
+/// Such as `1m 30s` or `60d`. Days are the largest unit, since a month is no whole number of them.
 pub fn show_duration(duration: Duration) -> String {
-    humantime::format_duration(duration).to_string()
+    let days = duration.as_secs() / DAY;
+    match (days, humantime::format_duration(duration - Duration::from_secs(days * DAY))) {
+        (0, rest) => rest.to_string(),
+        (_, rest) if rest.get_ref().is_zero() => format!("{days}d"),
+        (_, rest) => format!("{days}d {rest}"),
+    }
 }
 
 /// Seconds since 1970.
@@ -71,5 +78,12 @@ mod tests {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
         }
         assert!(parse_duration("soon").is_err());
+    }
+
+    #[test]
+    fn a_duration_is_shown_as_it_was_typed() {
+        for text in ["0s", "1m 30s", "60d", "1d 12h"] {
+            assert_eq!(show_duration(parse_duration(text).unwrap()), text);
+        }
     }
 }

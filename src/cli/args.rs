@@ -5,7 +5,7 @@ use super::record::Record;
 use super::simulate::Simulate;
 use crate::ids::MAX_COPIES;
 use crate::report::Mark;
-use crate::units::{parse_duration, parse_size};
+use crate::units::{DAY, parse_duration, parse_size};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 use std::ffi::OsString;
@@ -285,8 +285,8 @@ fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn parse_interval(text: &str) -> Result<Duration, String> {
     let interval = parse_duration(text).map_err(|error| error.to_string())?;
-    let allowed = Duration::from_millis(10)..=Duration::from_secs(86_400);
-    allowed.contains(&interval).then_some(interval).ok_or_else(|| "it takes a duration from 10ms to 1day".into())
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(DAY);
+    allowed.contains(&interval).then_some(interval).ok_or_else(|| "it takes a duration from 10ms to 1d".into())
 }
 
 #[cfg(test)]
