@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 /// Makes a path absolute without touching any filesystem.
-pub fn absolute(path: &Path) -> Result<PathBuf, Error> {
+fn absolute(path: &Path) -> Result<PathBuf, Error> {
     let whole =
         std::path::absolute(path).map_err(|cause| daemon::Error::Path { path: Text::from_path(path), cause })?;
     let mut plain = PathBuf::new();

@@ -31,8 +31,14 @@ pub fn render(mountpoint: &Text, status: &Status) -> Vec<String> {
     .concat();
     lines.extend(figures::notes(&status.notes));
     // Never wrapped, so that it can be pasted.
-    lines.extend(status.next.iter().map(|next| format!("next    {}", figures::harmless(next))));
+    lines.extend(status.next.iter().map(|next| format!("next    {}", figures::harmless(&aimed(next, mountpoint)))));
     lines
+}
+
+/// Puts the mountpoint in the place of `POOL`, unless a shell would need it quoted.
+fn aimed(command: &str, mountpoint: &Text) -> String {
+    let is_plain = mountpoint.as_str().chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter));
+    if is_plain { command.replacen(" POOL", &format!(" {mountpoint}"), 1) } else { command.into() }
 }
 
 /// What `create` says.
@@ -146,7 +152,7 @@ mod tests {
             chunks_at_risk: 9,
             disks: vec![first, second],
             work: vec![Work { kind: WorkKind::Repair, stuck: Some("no room\x07".into()), ..Work::default() }],
-            next: Some("keelfs disk add /pool DISK".into()),
+            next: Some("keelfs disk add POOL DISK".into()),
             ..Status::default()
         };
         let screen = r"pool    /pool (7d1f)
@@ -166,6 +172,11 @@ work    under way; rebalance mode auto
         no room\x07
 next    keelfs disk add /pool DISK";
         assert_eq!(render(&Text::from_path("/pool"), &status).join("\n"), screen);
+    }
+
+    #[test]
+    fn a_mountpoint_that_a_shell_would_split_stays_out_of_the_next_command() {
+        assert_eq!(aimed("keelfs wait POOL", &Text::from_path("/my pool")), "keelfs wait POOL");
     }
 
     #[test]
