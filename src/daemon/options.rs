@@ -10,9 +10,9 @@ const KERNEL_FLAGS: &[&[&str]] =
     &[&["dev", "nodev"], &["suid", "nosuid"], &["exec", "noexec"], &["sync", "async"], &["dirsync"]];
 
 /// Meant for mount(8) or systemd, or true of every pool, or about access times, which a pool does not keep.
-const IGNORED: &str = "defaults auto noauto nofail _netdev user users nouser owner group comment silent loud \
-    default_permissions nonempty atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime \
-    lazytime nolazytime iversion noiversion nomand";
+const IGNORED: &str = "defaults auto noauto nofail _netdev user users nouser owner group comment helper silent \
+    loud default_permissions nonempty atime noatime diratime nodiratime relatime norelatime strictatime \
+    nostrictatime lazytime nolazytime iversion noiversion nomand";
 
 /// A mount option that was refused.
 #[derive(Debug, PartialEq, thiserror::Error)]
