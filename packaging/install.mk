@@ -14,6 +14,11 @@ DEB_DIR := target/debian
 DEB_ROOT := $(DEB_DIR)/debian/keelfs
 DEB_VERSION = $(lastword $(shell $(abspath $(INSTALLED_PROGRAM)) --version))
 
+# Whoever builds the package maintains it. DEBEMAIL may have the form `Name <address>`.
+deb: export DEBFULLNAME ?= $(shell git config user.name 2>/dev/null || id -un)
+deb: export DEBEMAIL ?= $(shell git config user.email 2>/dev/null || echo "$$(id -un)@$$(uname -n)")
+DEB_MAINTAINER = $(if $(findstring <,$(DEBEMAIL)),$$DEBEMAIL,$$DEBFULLNAME <$$DEBEMAIL>)
+
 .PHONY: install deb
 
 # A file target, so that `sudo make install` after a build needs no cargo.
@@ -42,5 +47,6 @@ deb: $(INSTALLED_PROGRAM)
 	libraries=$$(cd $(DEB_DIR) && dpkg-shlibdeps -O debian/keelfs/usr/bin/keelfs) && \
 	sed -e 's|@VERSION@|$(DEB_VERSION)|' -e "s|@ARCHITECTURE@|$$(dpkg --print-architecture)|" \
 	    -e "s|@LIBRARIES@|$${libraries#*=}|" packaging/control.in > $(DEB_ROOT)/DEBIAN/control
+	echo "Maintainer: $(DEB_MAINTAINER)" >> $(DEB_ROOT)/DEBIAN/control
 	dpkg-deb --root-owner-group --build $(DEB_ROOT) $(DEB_DIR)
 	rm -r $(DEB_DIR)/debian
