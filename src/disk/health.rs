@@ -67,12 +67,12 @@ impl Disk {
         self.announce();
     }
 
-    /// Tells the watch that a long call has just had an answer from the device.
-    pub fn note_progress(&self) {
+    /// Tells the watch that a long call has just had a sync answered by the device.
+    pub fn note_synced(&self) {
         self.state.lock().flow.progress(true, Instant::now());
     }
 
-    /// The same for a read.
+    /// The same for a read, which says nothing of whether the disk takes writes.
     pub fn note_read(&self) {
         self.state.lock().flow.progress(false, Instant::now());
     }

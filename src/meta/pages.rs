@@ -101,11 +101,14 @@ impl Pages {
     }
 
     fn fetch(&self, into: &mut [u8], position: u64) -> std::io::Result<()> {
-        if MAY_WAIT.get() {
-            return self.file.read(into, position).inspect(|()| self.disk.note_progress());
+        // What the kernel has cached is no sign of life from the disk.
+        if (MAY_WAIT.get() || self.disk.load() < SHORT_QUEUE) && self.file.read_cached(into, position) {
+            Ok(())
+        } else if MAY_WAIT.get() {
+            self.file.read(into, position).inspect(|()| self.disk.note_read())
+        } else {
+            Err(ErrorKind::WouldBlock.into())
         }
-        let cached = self.disk.load() < SHORT_QUEUE && self.file.read_cached(into, position);
-        if cached { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) }
     }
 
     fn with_sums<T>(&self, page: u64, work: impl FnOnce(&mut [u8]) -> T) -> std::io::Result<T> {
@@ -170,7 +173,7 @@ impl Pages {
         for (group, sums) in groups {
             self.file.write(&mut [IoSlice::new(&sums)], group_position(group))?;
         }
-        self.file.sync().inspect(|()| self.disk.note_progress())
+        self.file.sync().inspect(|()| self.disk.note_synced())
     }
 
     fn resize(&self, len: u64) -> std::io::Result<()> {

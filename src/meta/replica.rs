@@ -190,7 +190,7 @@ impl Replica {
             let mut reader = LogReader { log, offset: 0, ahead: Vec::new(), step: 16 * BLOCK };
             while let Some((number, changes)) = reader.next(applied.salt).filter(|frame| frame.0 > applied.frame) {
                 frames.insert(number, changes);
-                self.disk.note_progress();
+                self.disk.note_read();
             }
         }
         frames
