@@ -54,9 +54,8 @@ impl Workers {
         let post = self.attendance.try_lock();
         OFFERED.set(post.as_ref().and_then(|post| post.ring.as_ref()).map(|_| Vec::new()));
         work();
-        let mut unmanned = Post::default();
-        let mut post = post.or_else(|| self.attendance.try_lock());
-        let post = post.as_deref_mut().unwrap_or(&mut unmanned);
+        // One watching thread is enough. A second would take a core from the programs that they serve.
+        let Some(mut post) = post.or_else(|| self.attendance.try_lock()) else { return };
         let (started, mut last_answer) = (Instant::now(), Instant::now());
         loop {
             let (answered, mut ring) =
