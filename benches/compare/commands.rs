@@ -5,7 +5,7 @@ use crate::rig::command::{Run, bash};
 use crate::rig::disk::Kind;
 use crate::rig::pool::Pool;
 use crate::table::figure;
-use crate::{fio, seconds, systems};
+use crate::{fio, scaled, seconds, systems};
 use std::fs;
 use std::ops::Range;
 use std::path::Path;
@@ -60,17 +60,20 @@ pub fn measure_at_scale(rig: &Rig, files: usize) {
 pub fn measure_on_data(rig: &Rig) {
     let disks = systems::disks(rig, Kind::Ext4);
     let mut pool = systems::keelfs(rig, &disks);
-    fio::write_data(&pool.path, DATA_MIB);
+    fio::write_data(&pool.path, scaled(DATA_MIB));
     time_mount_after_kill(&mut pool);
     let rate = |name: &str, mut command: std::process::Command| {
-        figure(&format!("{name}, MiB of files/s"), DATA_MIB as f64 / seconds(|| command.ok()));
+        figure(&format!("{name}, MiB of files/s"), scaled(DATA_MIB) as f64 / seconds(|| command.ok()));
     };
     rate("scrub", pool.run("scrub"));
     pool.unmount();
     rate("check", pool.offline("check"));
     let mut extract = pool.offline("extract");
-    extract.arg(rig.root.join("extracted"));
+    let destination = rig.disk("destination", Kind::Ext4, scaled(3 * DATA_MIB));
+    extract.arg(destination.path.join("extracted"));
     rate("extract", extract);
+    let write_as_much = format!("dd if=/dev/zero of=zeros bs=1M count={} conv=fsync", scaled(DATA_MIB));
+    rate("dd to the same destination, for comparison", bash(&destination.path, &write_as_much));
     let read_all = "find d?/.keelfs/chunks -type f | xargs -P4 -I{} dd if={} of=/dev/null bs=8M iflag=direct";
     rate("dd of the chunk files, for comparison", bash(&rig.root, read_all));
 }

@@ -1,8 +1,9 @@
 //! Runs each job of the files in `benches/fio` by itself, from a cold cache.
 
-use crate::rig::MIB;
 use crate::rig::command::{Run, cmd};
 use crate::rig::data::{bytes, open};
+use crate::rig::{MIB, Rig};
+use crate::scaled;
 use crate::systems::System;
 use crate::table::figure;
 use serde_json::Value;
@@ -26,17 +27,26 @@ pub fn job(report: &str) -> Value {
     serde_json::from_str::<Value>(&report[report.find('{').unwrap()..]).unwrap()["jobs"][0].take()
 }
 
-pub fn measure(system: &System) {
-    write_data(&system.path, 512);
+fn with_scaled_sizes(job_file: &str) -> String {
+    let scale = |line: &str| match line.strip_prefix("size=").and_then(|size| size.strip_suffix('m')) {
+        Some(mib) => format!("size={}m\n", scaled(mib.parse().unwrap())),
+        None => format!("{line}\n"),
+    };
+    job_file.lines().map(scale).collect()
+}
+
+pub fn measure(rig: &Rig, system: &System) {
+    write_data(&system.path, scaled(512));
     let mut files: Vec<_> = fs::read_dir(JOB_FILES).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
     for file in files {
-        let text = fs::read_to_string(&file).unwrap();
+        let (text, jobs) = (fs::read_to_string(&file).unwrap(), rig.root.join("jobs.fio"));
+        fs::write(&jobs, with_scaled_sizes(&text)).unwrap();
         let sections = text.lines().filter_map(|line| line.strip_prefix('[')?.strip_suffix(']'));
         for section in sections.filter(|section| *section != "global") {
             let name = format!("{}/{section}", file.file_stem().unwrap().display());
             if crate::wanted(&format!("fio/{name}")) {
-                measure_job(system, &file, section, &name);
+                measure_job(system, &jobs, section, &name);
             }
         }
     }

@@ -3,8 +3,10 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `ONLY` | Comma-separated starts of names: `fio`, `fio/random/read`, `programs/git`, `rebalance`, `scale`, `commands` |
-//! | `SYSTEMS` | Some of `keelfs,ext4,mergerfs,moosefs`; by default, all that are installed |
+//! | `SYSTEMS` | Some of `keelfs,ext4,mergerfs,mergerfs-cached,moosefs`; by default, all that are installed |
 //! | `COPIES` | Copies that keelfs keeps; 1 by default, as the peers do |
+//! | `RUNS` | The columns take this many turns, and show their medians; 1 by default |
+//! | `TIMES` | Multiplies the inputs of `fio`, `programs` and `commands`; 1 by default |
 //! | `FILES` | `scale` measures at this many files and at ten times as many; 20000 by default |
 
 #[allow(dead_code, reason = "the mount tests use the rest")]
@@ -67,10 +69,10 @@ fn chosen_parts() -> Vec<(&'static str, Vec<String>)> {
 /// Measures each column in a sandbox of its own, and returns how many failed.
 fn print_table(part: &str, columns: &[String]) -> usize {
     let (mut table, mut failures) = (Table::default(), 0);
-    for column in columns {
+    for column in (0..number("RUNS", 1)).flat_map(|_| columns) {
         eprintln!("measuring {part}: {column}");
         match sandbox::run(&[part, column], COLUMN_LIMIT) {
-            Ok(figures) => table.add_column(column, &figures),
+            Ok(figures) => table.add_run(column, &figures),
             Err(transcript) => {
                 eprintln!("{transcript}");
                 failures += 1;
@@ -83,7 +85,7 @@ fn print_table(part: &str, columns: &[String]) -> usize {
 
 fn measure(rig: &Rig, part: &str, column: &str) {
     match part {
-        "fio" => fio::measure(&systems::start(rig, column)),
+        "fio" => fio::measure(rig, &systems::start(rig, column)),
         "programs" => programs::measure(rig, &systems::start(rig, column)),
         "rebalance" => rebalance::measure(rig, column),
         "scale" => commands::measure_at_scale(rig, column.parse().unwrap()),
@@ -102,6 +104,11 @@ fn wanted(name: &str) -> bool {
 
 fn number(variable: &str, default: usize) -> usize {
     env::var(variable).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{variable} takes a number")))
+}
+
+/// An input's size, after `TIMES`.
+fn scaled(size: usize) -> usize {
+    size * number("TIMES", 1)
 }
 
 fn seconds<T>(work: impl FnOnce() -> T) -> f64 {

@@ -3,6 +3,7 @@
 use crate::rig::Rig;
 use crate::rig::command::{Run, bash};
 use crate::rig::data::bytes;
+use crate::scaled;
 use crate::systems::System;
 use crate::table::figure;
 use std::fs;
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 const TREE_FILES: usize = 4000;
 
-/// Two scripts, which find a source tree at `$0`, and how many `unit`s the timed one gets through.
+/// Two scripts, and how many `unit`s the timed one gets through. They find a source tree at `$0` and that amount in `$1`.
 struct Workload {
     name: &'static str,
     prepare: &'static str,
@@ -22,7 +23,7 @@ struct Workload {
 const WORKLOADS: &[Workload] = &[
     Workload {
         name: "big-copy",
-        prepare: "head -c 512M /dev/zero | tr '\\0' x > big; sync big",
+        prepare: "head -c $1M /dev/zero | tr '\\0' x > big; sync big",
         timed: "cp big copy; sync copy",
         amount: 512,
         unit: "MiB/s",
@@ -46,21 +47,21 @@ const WORKLOADS: &[Workload] = &[
     Workload {
         name: "sqlite",
         prepare: "sqlite3 db 'create table t(b)'",
-        timed: "printf 'insert into t values(randomblob(%d));' {1..300} | sqlite3 db",
+        timed: "printf 'insert into t values(randomblob(%d));' $(seq $1) | sqlite3 db",
         amount: 300,
         unit: "commits/s",
     },
     Workload {
         name: "cargo",
         prepare: "cargo init -q --vcs none --name hello",
-        timed: "for n in {1..3}; do cargo build -q --offline --target-dir target$n; done",
+        timed: "for n in $(seq $1); do cargo build -q --offline --target-dir target$n; done",
         amount: 3,
         unit: "builds/s",
     },
     Workload {
         name: "create-and-fsync",
         prepare: "",
-        timed: "fio --name=f --nrfiles=1000 --filesize=4k --rw=write --openfiles=1 --create_on_open=1 \
+        timed: "fio --name=f --nrfiles=$1 --filesize=4k --rw=write --openfiles=1 --create_on_open=1 \
                 --fallocate=none --fsync_on_close=1",
         amount: 1000,
         unit: "files/s",
@@ -68,7 +69,7 @@ const WORKLOADS: &[Workload] = &[
     Workload {
         name: "huge-directory",
         prepare: "",
-        timed: "seq 20000 | xargs touch; ls -l > /dev/null",
+        timed: "seq $1 | xargs touch; ls -l > /dev/null",
         amount: 20_000,
         unit: "files/s",
     },
@@ -77,7 +78,7 @@ const WORKLOADS: &[Workload] = &[
 /// Shaped like source code: a median of 3 KiB and a long tail. An archive of it lies beside it.
 fn source_tree(rig: &Rig) -> PathBuf {
     let mut rng = fastrand::Rng::with_seed(1);
-    for n in 0..TREE_FILES {
+    for n in 0..scaled(TREE_FILES) {
         let len = 2f64.powf(5.5 + (0..3).map(|_| 4.0 * rng.f64()).sum::<f64>());
         fs::write(rig.dir(&format!("tree/{}", n / 50)).join(format!("{n}.c")), bytes(n as u64, len as usize)).unwrap();
     }
@@ -95,11 +96,13 @@ pub fn measure(rig: &Rig, system: &System) {
 }
 
 fn rate(workload: &Workload, system: &System, dir: &Path, tree: &Path) -> f64 {
-    bash(dir, workload.prepare).arg(tree).ok();
+    let amount = scaled(workload.amount);
+    let run = |script| bash(dir, script).arg(tree).arg(amount.to_string()).ok();
+    run(workload.prepare);
     system.cool();
     let seconds = crate::seconds(|| {
-        bash(dir, workload.timed).arg(tree).ok();
+        run(workload.timed);
         system.sync();
     });
-    workload.amount as f64 / seconds
+    amount as f64 / seconds
 }

@@ -47,12 +47,14 @@ pub fn chosen() -> Vec<String> {
     }
     let installed = |program| env::split_paths(&env::var_os("PATH").unwrap()).any(|dir| dir.join(program).exists());
     let moosefs = ["mfsmaster", "mfschunkserver", "mfsmount"].into_iter().all(installed);
-    let systems = [("keelfs", true), ("ext4", true), ("mergerfs", installed("mergerfs")), ("moosefs", moosefs)];
+    let mergerfs = installed("mergerfs");
+    let systems =
+        [("keelfs", true), ("ext4", true), ("mergerfs", mergerfs), ("mergerfs-cached", mergerfs), ("moosefs", moosefs)];
     systems.into_iter().filter(|system| system.1).map(|system| system.0.into()).collect()
 }
 
 pub fn disks(rig: &Rig, kind: Kind) -> Vec<Disk> {
-    rig.disks(4, kind, DISK_MIB)
+    rig.disks(4, kind, crate::scaled(DISK_MIB))
 }
 
 /// A pool with default settings, but for the number of copies.
@@ -65,9 +67,10 @@ pub fn start(rig: &Rig, name: &str) -> System {
     let path = match name {
         "keelfs" => keelfs(rig, &disks).path,
         "ext4" => disks[0].path.clone(),
-        "mergerfs" => mergerfs(rig, &disks),
+        "mergerfs" => mergerfs(rig, &disks, "off"),
+        "mergerfs-cached" => mergerfs(rig, &disks, "auto-full"),
         "moosefs" => moosefs(rig, &disks),
-        _ => panic!("SYSTEMS takes keelfs, ext4, mergerfs and moosefs, not {name}"),
+        _ => panic!("SYSTEMS takes keelfs, ext4, mergerfs, mergerfs-cached and moosefs, not {name}"),
     };
     System { path, disks }
 }
@@ -81,10 +84,10 @@ fn joined(disks: &[Disk], separator: &str) -> String {
     disks.iter().map(|disk| disk.path.to_str().unwrap()).collect::<Vec<_>>().join(separator)
 }
 
-/// With the options of its quick start.
-fn mergerfs(rig: &Rig, disks: &[Disk]) -> PathBuf {
-    let (path, options) =
-        (rig.dir("pool"), "cache.files=off,func.getattr=newest,category.create=pfrd,minfreespace=64M");
+/// With the options of its quick start. It suggests the page cache only for programs that need `mmap`.
+fn mergerfs(rig: &Rig, disks: &[Disk], page_cache: &str) -> PathBuf {
+    let options = format!("cache.files={page_cache},func.getattr=newest,category.create=pfrd,minfreespace=64M");
+    let path = rig.dir("pool");
     serve(cmd!("mergerfs", "-f", "-o", options, joined(disks, ":"), path));
     wait_until("mergerfs is mounted", || is_mounted(&path));
     path

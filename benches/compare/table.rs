@@ -20,14 +20,17 @@ struct Column {
 }
 
 impl Column {
+    /// The median of its runs.
     fn at(&self, row: usize) -> f64 {
-        self.figures.iter().find(|figure| figure.0 == row).map_or(f64::NAN, |figure| figure.1)
+        let mut runs: Vec<_> = self.figures.iter().filter(|figure| figure.0 == row).map(|figure| figure.1).collect();
+        runs.sort_by(f64::total_cmp);
+        runs.get(runs.len() / 2).copied().unwrap_or(f64::NAN)
     }
 }
 
 impl Table {
-    /// Takes what [`figure`] printed.
-    pub fn add_column(&mut self, name: &str, printed: &str) {
+    /// Takes what [`figure`] printed in one run of a column.
+    pub fn add_run(&mut self, name: &str, printed: &str) {
         let figures = printed.lines().filter_map(|line| line.split_once('\t')).map(|(row, value)| {
             let index = self.rows.iter().position(|known| known == row).unwrap_or_else(|| {
                 self.rows.push(row.into());
@@ -35,7 +38,10 @@ impl Table {
             });
             (index, value.parse().unwrap())
         });
-        self.columns.push(Column { name: name.into(), figures: figures.collect() });
+        match self.columns.iter_mut().find(|column| column.name == name) {
+            Some(column) => column.figures.extend(figures),
+            None => self.columns.push(Column { name: name.into(), figures: figures.collect() }),
+        }
     }
 }
 
