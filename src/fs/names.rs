@@ -2,7 +2,7 @@
 
 use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl};
 use crate::ids::Ino;
-use crate::meta::{Entry, Inode, Kind, Listing, Row, Time, Transaction, decode};
+use crate::meta::{Entry, Inode, Kind, Listing, Row, Time, Transaction};
 use crate::pool::{Attributes, Node};
 use bytes::Bytes;
 use rustix::io::Errno;
@@ -77,12 +77,7 @@ impl Fs {
             .map(|(position, ino, name)| (position, Listing { ino, kind: Kind::Directory, name: name.into() }))
             .collect();
         if after < last {
-            let mut rows = self
-                .pool
-                .meta
-                .scan(Row::Listing.of(directory))
-                .starting_at(Row::Listing.of(directory).number(after + 1));
-            entries.extend(rows.take(most, |key, listing| Ok((key.tail::<1>()?[0], decode(listing)?))).await?);
+            entries.extend(self.pool.meta.listings(directory, after, most).await?);
         }
         Ok(entries)
     }

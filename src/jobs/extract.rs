@@ -1,10 +1,11 @@
 //! Copying a pool's tree out of whatever disks survive, with no mount and no write to them.
 
 use super::Error;
+use super::reassemble::{gather, reassemble};
 use crate::disk::{Fault, Outcome};
 use crate::ids::Ino;
 use crate::io::{BLOCK, Host, Workers};
-use crate::meta::{Inode, Kind, Listing, Row, decode};
+use crate::meta::{Inode, Kind, Listing, Row};
 use crate::pool::{Access, Node, OpenError, Pool, Seek};
 use crate::report::Extraction;
 use crate::text::Text;
@@ -42,7 +43,7 @@ pub fn extract(
         Access { read_only: true, degraded: true },
     )) {
         Err(OpenError::NoMetadata { .. }) => {
-            return super::reassemble::reassemble(workers, host, source, into, progress);
+            return reassemble(&*workers.block_on(gather(workers, host, source))?, into, progress);
         }
         pool => pool?,
     };
@@ -76,7 +77,8 @@ struct Level {
     ino: Ino,
     path: PathBuf,
     directory: OwnedFd,
-    next_position: u64,
+    /// Of the last entry that was taken.
+    position: u64,
     entries: std::vec::IntoIter<(u64, Listing)>,
 }
 
@@ -91,23 +93,16 @@ impl Copier<'_> {
 
     fn next_entry(&self, level: &mut Level) -> Outcome<Option<Listing>> {
         if level.entries.len() == 0 {
-            let mut rows = self
-                .pool
-                .meta
-                .scan(Row::Listing.of(level.ino))
-                .starting_at(Row::Listing.of(level.ino).number(level.next_position));
-            level.entries =
-                self.wait(rows.take(1024, |key, listing| Ok((key.tail::<1>()?[0], decode(listing)?))))?.into_iter();
+            level.entries = self.wait(self.pool.meta.listings(level.ino, level.position, 1024))?.into_iter();
         }
         Ok(level.entries.next().map(|(position, listing)| {
-            level.next_position = position.saturating_add(1);
+            level.position = position;
             listing
         }))
     }
 
     fn copy_tree(&mut self, root: OwnedFd) -> Written {
-        let level =
-            |ino, path, directory| Level { ino, path, directory, next_position: 0, entries: Vec::new().into_iter() };
+        let level = |ino, path, directory| Level { ino, path, directory, position: 0, entries: Vec::new().into_iter() };
         let (mut levels, mut entered) =
             (vec![level(Ino::ROOT, PathBuf::new(), root.try_clone()?)], HashSet::from([Ino::ROOT]));
         while let Some(mut here) = levels.pop() {

@@ -84,17 +84,34 @@ fn open(into: &Path, ino: Ino, replace: bool) -> std::io::Result<File> {
     File::options().write(true).create(true).truncate(replace).mode(0o600).open(into.join(ino.to_string()))
 }
 
-pub fn reassemble(
+/// Writes each run of good blocks with one call, and returns the bytes written.
+fn write_good(file: &File, base: u64, salvage: &Salvage) -> std::io::Result<u64> {
+    let (mut start, mut written) = (0, 0);
+    for run in salvage.blocks.chunk_by(PartialEq::eq) {
+        let end = salvage.bytes.len().min(start + run.len() * BLOCK);
+        if run[0] == Block::Good {
+            file.write_all_at(&salvage.bytes[start..end], base + start as u64)?;
+            written += (end - start) as u64;
+        }
+        start = end;
+    }
+    Ok(written)
+}
+
+/// The disks, opened for reading with no regard to the metadata.
+pub async fn gather(
     workers: &Arc<Workers>,
     host: &Arc<dyn Host>,
     source: &[PathBuf],
-    into: &Path,
-    progress: &dyn Fn(u64, u64),
-) -> Result<Extraction, Error> {
+) -> Result<Arc<Members>, OpenError> {
     let shared = Shared::new(workers.clone(), true);
-    let gathering = workers.block_on(disk::gather(&shared, host, source, true)).map_err(OpenError::from)?;
-    let members = workers.block_on(Members::assemble(shared, host.clone(), gathering));
-    let (geometry, chunks) = (members.roster().chunk_size, workers.block_on(inventory(&members)));
+    let gathering = disk::gather(&shared, host, source, true).await?;
+    Ok(Members::assemble(shared, host.clone(), gathering).await)
+}
+
+pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -> Result<Extraction, Error> {
+    let workers = &members.shared.workers;
+    let (geometry, chunks) = (members.roster().chunk_size, workers.block_on(inventory(members)));
     let (mut files, mut incomplete, mut bytes) = (BTreeMap::new(), BTreeSet::new(), 0);
     let mut copy_all = || {
         std::fs::create_dir_all(into)?;
@@ -130,15 +147,7 @@ pub fn reassemble(
                 incomplete.insert(key.ino);
             }
             file.set_len(base + salvage.bytes.len() as u64)?;
-            for ((offset, block), _) in (base..)
-                .step_by(BLOCK)
-                .zip(salvage.bytes.chunks(BLOCK))
-                .zip(&salvage.blocks)
-                .filter(|(_, state)| **state == Block::Good)
-            {
-                file.write_all_at(block, offset)?;
-                bytes += block.len() as u64;
-            }
+            bytes += write_good(&file, base, &salvage)?;
         }
         Ok(rustix::fs::syncfs(File::open(into)?)?)
     };

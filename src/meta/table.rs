@@ -1,13 +1,13 @@
 //! The table as its readers see it: the overlay on top of any one replica.
 
-use super::Key;
 use super::commit::LogWriter;
 use super::overlay::{self, Overlay, Slice};
 use super::pages::attempt;
-use super::records::{Counters, decode};
+use super::records::{Counters, Listing, decode};
 use super::replica::{Replica, View};
+use super::{Key, Row};
 use crate::disk::{Condition, Fault, Geometry, Lane, Members, Outcome, on_any};
-use crate::ids::DiskId;
+use crate::ids::{DiskId, Ino};
 use crate::io::Bell;
 use crate::plan::{Class, Tally};
 use bytes::Bytes;
@@ -88,6 +88,13 @@ impl Meta {
             step: 32,
             lane: Lane::Foreground,
         }
+    }
+
+    /// Up to `most` of a directory's entries after a position, each with its own.
+    pub async fn listings(&self, directory: Ino, after: u64, most: usize) -> Outcome<Vec<(u64, Listing)>> {
+        let Some(first) = after.checked_add(1) else { return Ok(Vec::new()) };
+        let mut rows = self.scan(Row::Listing.of(directory)).starting_at(Row::Listing.of(directory).number(first));
+        rows.take(most, |key, listing| Ok((key.tail::<1>()?[0], decode(listing)?))).await
     }
 
     /// Reads from the stores: at once if the pages are in memory and someone is waiting, else on a pool thread.
