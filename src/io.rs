@@ -16,7 +16,7 @@ pub use host::RealHost;
 pub use pieces::Pieces;
 pub use raw::buffer::Buffer;
 pub use raw::priority::Priority;
-pub use signal::{Bell, Latch, either, until};
+pub use signal::{Bell, Latch, either, finish_all, until};
 pub use timer::{sleep, within};
 pub use transfer::{Payload, Transfer};
 pub use unwind::{contain, panic_is_contained};

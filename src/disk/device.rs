@@ -47,7 +47,7 @@ pub struct Disk {
     pub read_stream: async_lock::Mutex<()>,
     /// The same for background copying.
     pub background_stream: async_lock::Mutex<()>,
-    /// Bytes that read-ahead has asked of it and not yet got.
+    /// Segments that read-ahead has asked of it and not yet got.
     pub reading_ahead: AtomicUsize,
     pub(super) shared: Arc<Shared>,
     pub(super) state: Mutex<State>,

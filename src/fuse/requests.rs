@@ -39,17 +39,6 @@ fn entry(reply: ReplyEntry, found: &Attributes) {
     reply.entry_with_ttls(&attr_ttl(found), &FOREVER, &attr(found), generation(found));
 }
 
-fn created(reply: ReplyCreate, made: &Attributes) {
-    reply.created_with_ttls(
-        &attr_ttl(made),
-        &FOREVER,
-        &attr(made),
-        generation(made),
-        FileHandle(0),
-        FopenFlags::FOPEN_KEEP_CACHE,
-    );
-}
-
 fn data(reply: ReplyData, pieces: &Pieces) {
     reply.data_vectored(&pieces.slices());
 }
@@ -163,7 +152,10 @@ impl Filesystem for Requests {
     fn tmpfile(&self, _: &Request, parent: INodeNo, mode: Mode, umask: Mode, _: OpenFlags, _: bool, owner: Owner,
                _: &[SecurityContext<'_>], reply: ReplyCreate) {
         let new = new_node(Kind::File, mode, umask, owner);
-        serve!(self, reply, |fs| fs.make(Ino(parent.0), None, new).await, |made| created(reply, &made));
+        serve!(self, reply, |fs| fs.make(Ino(parent.0), None, new).await, |made| {
+            let (ttl, flags) = (attr_ttl(&made), FopenFlags::FOPEN_KEEP_CACHE);
+            reply.created_with_ttls(&ttl, &FOREVER, &attr(&made), generation(&made), FileHandle(0), flags)
+        });
     }
 
     fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {

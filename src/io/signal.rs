@@ -2,6 +2,7 @@
 
 use event_listener::Event;
 use futures_util::future::{Either, select};
+use futures_util::stream::{self, StreamExt};
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -64,4 +65,12 @@ pub async fn either<T>(work: impl Future<Output = T>, interruption: impl Future<
         Either::Left((outcome, _)) => Some(outcome),
         Either::Right(_) => None,
     }
+}
+
+/// Runs every task to its end, `at_once` at a time, and gives the first failure.
+pub async fn finish_all<E>(
+    tasks: impl IntoIterator<Item: Future<Output = Result<(), E>>>,
+    at_once: usize,
+) -> Result<(), E> {
+    stream::iter(tasks).buffer_unordered(at_once).fold(Ok(()), |all, one| async move { all.and(one) }).await
 }

@@ -79,6 +79,13 @@ pub enum Body {
     },
 }
 
+impl Body {
+    /// `None` for a file that is not in chunks.
+    pub fn chunk_blocks(self) -> Option<u64> {
+        if let Body::Chunks { blocks } = self { Some(blocks) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inode {
     pub kind: Kind,

@@ -88,7 +88,7 @@ impl NodeState {
 
 impl Node {
     fn new(ino: Ino, inode: Inode, stamp: Stamp) -> Node {
-        let chunk_blocks = if let Body::Chunks { blocks } = inode.body { Some(blocks) } else { None };
+        let chunk_blocks = inode.body.chunk_blocks();
         let state = NodeState { size: inode.size, chunk_blocks, inode, stamp, ..NodeState::default() };
         Node { ino, state: Mutex::new(state), publishing: Default::default(), writing: Default::default() }
     }

@@ -11,10 +11,10 @@ use super::{Node, Pool};
 use crate::blocks::BlockSet;
 use crate::disk::Outcome;
 use crate::ids::Ino;
+use crate::io::finish_all;
 use crate::meta::{Body, ChunkRecord, Row, Stamp, Transaction};
 use crate::units::unix_now;
 use futures_util::future::join;
-use futures_util::stream::{self, StreamExt};
 use std::sync::Arc;
 
 const CHUNKS_AT_ONCE: usize = 64;
@@ -60,8 +60,7 @@ impl Pool {
     }
 
     async fn publish_each(self: &Arc<Self>, files: Vec<Arc<Node>>) -> Outcome {
-        let each = stream::iter(files).map(|node| async move { self.publish_listed(&node).await });
-        each.buffer_unordered(FILES_AT_ONCE).fold(Ok(()), |all, one| async move { all.and(one) }).await
+        finish_all(files.into_iter().map(|node| async move { self.publish_listed(&node).await }), FILES_AT_ONCE).await
     }
 
     /// Packing leaves nothing to publish, unless a file has changed meanwhile.
@@ -105,11 +104,7 @@ impl Pool {
 
         let syncs: Vec<_> =
             candidates.iter().map(|candidate| self.write_back(&candidate.chunk, Goal::Durable)).collect();
-        let synced = stream::iter(syncs)
-            .buffer_unordered(CHUNKS_AT_ONCE)
-            .fold(Ok(()), |all, one| async move { all.and(one) })
-            .await;
-        if let Err(fault) = synced {
+        if let Err(fault) = finish_all(syncs, CHUNKS_AT_ONCE).await {
             {
                 let state = &mut *node.state.lock();
                 state.failure = Some(fault);
@@ -123,7 +118,7 @@ impl Pool {
 
         let mut transaction = self.meta.begin();
         let state = &mut *node.state.lock();
-        let mut blocks = if let Body::Chunks { blocks } = state.inode.body { blocks } else { 0 };
+        let mut blocks = state.inode.body.chunk_blocks().unwrap_or(0);
         for Candidate { chunk, blocks: listed, reserved } in candidates {
             let chunk_state = &mut *chunk.state.lock();
             if listed.is_empty() && reserved.is_empty() {

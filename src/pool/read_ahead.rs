@@ -59,7 +59,7 @@ struct Segment {
     data: OnceCell<Option<Fetched>>,
 }
 
-/// A segment's file, and its number there.
+/// A segment's chunk, and its number there.
 type SegmentKey = (ChunkKey, usize);
 
 #[derive(Default)]
@@ -91,7 +91,9 @@ impl Pool {
     pub(super) fn notice_read(self: &Arc<Self>, ino: Ino, streams: &mut Streams, read: &Range<u64>, size: u64) {
         let len = read.end - read.start;
         let stream = streams.follow(read, (len * LATE_REQUESTS as u64).max(LEAST_SLACK));
-        self.fetch_ahead(ino, stream, read.start, size);
+        for (index, bytes) in self.geometry.spans(self.advance(stream, read.start, size)) {
+            self.fetch_segments(ChunkKey { ino, index }, bytes);
+        }
     }
 
     /// The same for a small file. Its neighbours in the pack were written with it, and are often read with it.
@@ -103,12 +105,6 @@ impl Pool {
         let wanted = self.advance(&mut stream, read.start, base + self.geometry.chunk_size());
         let key = ChunkKey { ino: Ino::PACKS, index: pack };
         self.fetch_segments(key, (wanted.start.max(base) - base) as usize..(wanted.end.max(base) - base) as usize);
-    }
-
-    fn fetch_ahead(self: &Arc<Self>, ino: Ino, stream: &mut Stream, from: u64, size: u64) {
-        for (index, bytes) in self.geometry.spans(self.advance(stream, from, size)) {
-            self.fetch_segments(ChunkKey { ino, index }, bytes);
-        }
     }
 
     /// What to fetch next. The window grows with the square of the run: a glance costs little, and a real stream has

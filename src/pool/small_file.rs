@@ -60,9 +60,7 @@ impl Pool {
         if !contents.is_empty() {
             let chunk = self.chunk(ChunkKey { ino: node.ino, index: 0 }).await?;
             self.prepare(&chunk, Lane::Foreground).await?;
-            let mut buffer = Buffer::new(contents.len().next_multiple_of(BLOCK));
-            buffer[..contents.len()].copy_from_slice(&contents);
-            buffer[contents.len()..].fill(0);
+            let buffer = Buffer::copy_of(&contents);
             let weight = buffer.capacity();
             let added =
                 self.accept(&chunk, 0, self.memory.hold(buffer, weight), contents.len(), &self.placing_for(node), 0)?;

@@ -108,7 +108,7 @@ impl Pool {
             view.room = if refusers.contains(&view.id) { 0 } else { view.room };
         }
         // A disk that is damaged or on its way out is better than none at all.
-        if !views.iter().any(|view| matches!(view.standing, Standing::Active | Standing::Recovering)) {
+        if !views.iter().any(|view| view.standing.is_writable()) {
             let willing =
                 views.iter_mut().filter(|view| matches!(view.standing, Standing::Leaving | Standing::Failing));
             willing.map(|view| view.standing = Standing::Active).last().ok_or(Fault::Absent)?;
@@ -166,7 +166,7 @@ impl Pool {
     pub(super) fn require_room(&self, copies: u8, bytes: u64) -> Outcome {
         let views = self.views(&self.members.roster());
         let free = plan::usable(&views, self.members.shared.settings().subcluster_size, copies, |view| view.room);
-        let has_no_say = !views.iter().any(|view| matches!(view.standing, Standing::Active | Standing::Recovering));
+        let has_no_say = !views.iter().any(|view| view.standing.is_writable());
         if bytes == 0 || has_no_say || free >= bytes + self.unplaced_bytes() { Ok(()) } else { Err(Fault::NoSpace) }
     }
 

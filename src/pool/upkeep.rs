@@ -8,7 +8,6 @@ use crate::blocks::Run;
 use crate::disk::{Condition, Outcome};
 use crate::ids::{ChunkKey, DiskId, Ino};
 use crate::io::{self, Bell};
-use futures_util::stream::{self, StreamExt};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -159,10 +158,10 @@ impl Pool {
             let state = chunk.state.lock();
             state.last_write.is_none_or(|written| written.elapsed() >= idle) && state.has_copy_in(Condition::Damaged)
         });
-        let seals = stream::iter(marked).map(|chunk| {
+        let seals = marked.into_iter().map(|chunk| {
             let pool = self.clone();
             self.unless_stalled(async move { pool.seal(&chunk).await })
         });
-        seals.buffer_unordered(SEALS_AT_ONCE).fold(Ok(()), |all, one| async move { all.and(one) }).await
+        io::finish_all(seals, SEALS_AT_ONCE).await
     }
 }

@@ -72,15 +72,17 @@ impl Buffer {
         Buffer { arena, offset, len }
     }
 
-    /// `bytes`, padded with zeros to whole blocks, in as many buffers as it takes.
+    /// `bytes`, padded with zeros to whole blocks.
+    pub fn copy_of(bytes: &[u8]) -> Buffer {
+        let mut buffer = Buffer::new(bytes.len().next_multiple_of(BLOCK));
+        buffer[..bytes.len()].copy_from_slice(bytes);
+        buffer[bytes.len()..].fill(0);
+        buffer
+    }
+
+    /// The same, in as many buffers as it takes.
     pub fn copies_of(bytes: &[u8]) -> Pieces {
-        let copy = |piece: &[u8]| {
-            let mut buffer = Buffer::new(piece.len().next_multiple_of(BLOCK));
-            buffer[..piece.len()].copy_from_slice(piece);
-            buffer[piece.len()..].fill(0);
-            buffer.freeze()
-        };
-        bytes.chunks(Buffer::LARGEST).map(copy).collect()
+        bytes.chunks(Buffer::LARGEST).map(|piece| Buffer::copy_of(piece).freeze()).collect()
     }
 
     /// The memory that it keeps from others.
