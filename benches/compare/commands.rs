@@ -7,14 +7,16 @@ use crate::rig::pool::Pool;
 use crate::table::figure;
 use crate::{fio, scaled, seconds, systems};
 use std::fs;
-use std::ops::Range;
 use std::path::Path;
+use std::thread;
 
 const PROBE_FILES: usize = 5000;
+/// Threads that make the files of a large pool.
+const FILLERS: usize = 4;
 const DATA_MIB: usize = 1024;
 
-fn for_each_file(dir: &Path, files: Range<usize>, act: impl Fn(&Path)) {
-    for n in files {
+fn for_each_file(dir: &Path, files: usize, act: impl Fn(&Path)) {
+    for n in 0..files {
         let folder = dir.join((n / 1000).to_string());
         if n % 1000 == 0 {
             fs::create_dir_all(&folder).unwrap();
@@ -42,7 +44,8 @@ pub fn measure_at_scale(rig: &Rig, files: usize) {
     // Room for the metadata, which is all that tiny files take.
     let disks = rig.disks(3, Kind::Ext4, 1024 + files / 500);
     let mut pool = systems::keelfs(rig, &disks);
-    for_each_file(&pool.path, 0..files, create);
+    let fill = |part: usize| for_each_file(&pool.join(&part.to_string()), files / FILLERS, create);
+    thread::scope(|scope| (0..FILLERS).for_each(|part| _ = scope.spawn(move || fill(part))));
     figure("daemon's peak memory, MiB", peak_memory_mib(&pool));
     bash(&pool.path, "sync .").ok();
     time_mount_after_kill(&mut pool);
@@ -50,8 +53,7 @@ pub fn measure_at_scale(rig: &Rig, files: usize) {
     figure("mount, ms", 1e3 * seconds(|| pool.mount("")));
     figure("status, ms", 1e3 * seconds(|| pool.status()));
 
-    let rate =
-        |act: fn(&Path)| PROBE_FILES as f64 / seconds(|| for_each_file(&pool.join("probe"), 0..PROBE_FILES, act));
+    let rate = |act: fn(&Path)| PROBE_FILES as f64 / seconds(|| for_each_file(&pool.join("probe"), PROBE_FILES, act));
     figure("create, files/s", rate(create));
     figure("read, files/s", rate(|path| drop(fs::read(path).unwrap())));
     figure("delete, files/s", rate(|path| fs::remove_file(path).unwrap()));
