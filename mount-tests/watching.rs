@@ -124,6 +124,18 @@ fn record_samples_the_pool_while_a_command_runs() {
 }
 
 #[test]
+fn a_recorded_command_does_not_print_into_the_recording() {
+    with_fuse(|rig| {
+        let pool = rig.pool(2, "");
+        for (form, start) in [("--json", "{"), ("--csv", "seconds,"), ("--out -", "<!DOCTYPE")] {
+            let outcome = pool.run("record").words(form).words("-- echo chatter").outcome();
+            assert!(outcome.stdout.starts_with(start) && outcome.stderr == "chatter\n", "{outcome:?}");
+        }
+        assert_eq!(pool.run("record").words("--out /dev/null -- echo chatter").ok(), "chatter\n");
+    });
+}
+
+#[test]
 fn odd_names_stay_harmless_in_every_report() {
     with_fuse(|rig| {
         let odd = "<i>\x1b[2J\n\"x";

@@ -19,7 +19,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
@@ -59,7 +59,10 @@ impl Record {
             File::options().create(true).append(true).open(path).map_err(Error::writing(path))?;
         }
 
-        let exit = self.sample(&pool, &mut recorder)?;
+        // What the command prints must not spoil a recording that goes to standard output.
+        let is_printed = output.json || files.iter().any(|(path, _)| *path == STANDARD_OUTPUT);
+        let command_output = if is_printed { std::io::stderr().into() } else { Stdio::inherit() };
+        let exit = self.sample(&pool, &mut recorder, command_output)?;
         let recording = recorder.finish();
         for (path, format) in files {
             save(path, &format(&recording))?;
@@ -69,9 +72,10 @@ impl Record {
     }
 
     /// Returns when the command ends or, without one, on a signal or when the pool goes away.
-    fn sample(&self, pool: &Pool, recorder: &mut Recorder) -> Result<ExitCode, Error> {
+    fn sample(&self, pool: &Pool, recorder: &mut Recorder, command_output: Stdio) -> Result<ExitCode, Error> {
         let signals = catch_signals()?;
-        let mut child = self.command.split_first().map(|(program, arguments)| spawn(program, arguments)).transpose()?;
+        let command = self.command.split_first();
+        let mut child = command.map(|(program, arguments)| spawn(program, arguments, command_output)).transpose()?;
         let started = Instant::now();
         loop {
             let signal = signals.recv_timeout(self.interval).ok().filter(|signal| *signal != SIGCHLD);
@@ -102,8 +106,8 @@ fn catch_signals() -> Result<Receiver<i32>, Error> {
     Ok(receiver)
 }
 
-fn spawn(program: &OsString, arguments: &[OsString]) -> Result<Child, Error> {
-    let child = Command::new(program).args(arguments).spawn();
+fn spawn(program: &OsString, arguments: &[OsString], output: Stdio) -> Result<Child, Error> {
+    let child = Command::new(program).args(arguments).stdout(output).spawn();
     child.map_err(|cause| Error::Run { program: Text::from_path(program), cause })
 }
 
