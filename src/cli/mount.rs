@@ -32,6 +32,7 @@ pub struct Mount {
     ///                  As in mount(8)
     ///
     /// Those meant for others, such as nofail, noatime and x-*, are ignored.
+    /// In fstab, add helper=keelfs, so that umount waits until all is durable.
     #[arg(short, long, value_name = "OPTS", verbatim_doc_comment)]
     options: Vec<String>,
     /// Skip unknown options
