@@ -7,9 +7,15 @@ export PATH := $(PATH):/usr/sbin:/sbin
 export RUST_TEST_THREADS ?= 4
 
 COMPARE = cargo bench --locked --bench compare --
+PROGRAM := target/release/keelfs
 
-build:
-	cargo build --release --locked
+build: $(PROGRAM)
+
+# A file target, so that `sudo make install` after `make` needs no cargo. Cargo leaves the file's time alone when only
+# tests have changed, hence the touch.
+$(PROGRAM): Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+	cargo build --release --locked --target-dir target
+	@touch $@
 
 tools:
 	mount-tests/install-tools.sh
@@ -26,8 +32,8 @@ lint: tools
 soak:
 	KEELFS_SOAK=1 cargo test --release --test crash -- --nocapture
 
-demo: build
-	benches/demo.sh $(or $(CARGO_TARGET_DIR),target)/release/keelfs
+demo: $(PROGRAM)
+	benches/demo.sh $<
 
 # Needs root. benches/compare/main.rs explains ONLY=, SYSTEMS=, COPIES= and FILES=.
 bench: tools

@@ -9,6 +9,7 @@ mod contents;
 mod crashes;
 mod failing_disks;
 mod growing;
+mod installing;
 mod mounting;
 mod names;
 mod placement;

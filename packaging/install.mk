@@ -8,7 +8,7 @@ UNITDIR ?= $(PREFIX)/lib/systemd/system
 HELPERDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),/sbin,$(PREFIX)/sbin)
 
 # Set this to install a program that is already built.
-INSTALLED_PROGRAM ?= target/release/keelfs
+INSTALLED_PROGRAM ?= $(PROGRAM)
 
 DEB_DIR := target/debian
 DEB_ROOT := $(DEB_DIR)/debian/keelfs
@@ -20,11 +20,6 @@ deb: export DEBEMAIL ?= $(shell git config user.email 2>/dev/null || echo "$$(id
 DEB_MAINTAINER = $(if $(findstring <,$(DEBEMAIL)),$$DEBEMAIL,$$DEBFULLNAME <$$DEBEMAIL>)
 
 .PHONY: install deb
-
-# A file target, so that `sudo make install` after a build needs no cargo.
-target/release/keelfs: Cargo.toml Cargo.lock $(shell find src -name '*.rs')
-	cargo build --release --locked --bin keelfs --target-dir target
-	touch $@
 
 install: $(INSTALLED_PROGRAM)
 	install -D -m 755 $< "$(DESTDIR)$(BINDIR)/keelfs"
