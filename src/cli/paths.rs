@@ -11,8 +11,7 @@ use std::path::{Component, Path, PathBuf};
 
 /// Makes a path absolute without touching any filesystem.
 fn absolute(path: &Path) -> Result<PathBuf, Error> {
-    let whole =
-        std::path::absolute(path).map_err(|cause| daemon::Error::Path { path: Text::from_path(path), cause })?;
+    let whole = std::path::absolute(path).map_err(daemon::Error::reaching(path))?;
     let mut plain = PathBuf::new();
     for component in whole.components() {
         match component {

@@ -49,7 +49,7 @@ impl Pool {
         if pool.0.shows_root && mounts::resolve(path)? == pool.0.mountpoint {
             return Ok((pool, Ino::ROOT));
         }
-        let metadata = path.metadata().map_err(|cause| daemon::Error::Path { path: Text::from_path(path), cause })?;
+        let metadata = path.metadata().map_err(daemon::Error::reaching(path))?;
         Ok((pool, Ino(metadata.ino())))
     }
 

@@ -4,6 +4,7 @@ use super::engine;
 use super::wire::WireError;
 use crate::text::Text;
 use std::io;
+use std::path::Path;
 
 /// Each message names the thing, the cause and the next step.
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +45,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// For `map_err` on looking up a path that the user gave.
+    pub fn reaching(path: &Path) -> impl FnOnce(io::Error) -> Error {
+        move |cause| Error::Path { path: Text::from_path(path), cause }
+    }
+
     /// For `map_err` on a system call that has no business failing.
     pub fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Error {
         move |cause| Error::System { action, cause: cause.into() }

@@ -32,7 +32,7 @@ pub fn resolve(path: &Path) -> Result<PathBuf, Error> {
     // A trailing slash or dot would make realpath(3) look inside the directory.
     std::path::absolute(path)
         .and_then(|absolute| absolute.components().collect::<PathBuf>().canonicalize())
-        .map_err(|cause| Error::Path { path: Text::from_path(path), cause })
+        .map_err(Error::reaching(path))
 }
 
 impl Table {

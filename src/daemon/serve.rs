@@ -52,11 +52,8 @@ fn clear(mountpoint: &Path) -> Result<(), Error> {
         log::info!("detaching the dead mount at {}", mount.name());
         unmount(mount, IfBusy::Detach)?;
     }
-    match mountpoint.metadata() {
-        Ok(metadata) if metadata.is_dir() => Ok(()),
-        Ok(_) => Err(Error::NoMountpoint(Text::from_path(mountpoint))),
-        Err(cause) => Err(Error::Path { path: Text::from_path(mountpoint), cause }),
-    }
+    let is_directory = mountpoint.metadata().map_err(Error::reaching(mountpoint))?.is_dir();
+    is_directory.then_some(()).ok_or_else(|| Error::NoMountpoint(Text::from_path(mountpoint)))
 }
 
 /// Answers requests until the pool is unmounted, and returns the client that asked for that, if one did.
