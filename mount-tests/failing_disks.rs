@@ -158,3 +158,27 @@ fn a_hung_disk_with_the_only_copy_stalls_nothing_else_and_can_be_given_up() {
         sample.verify(&pool.join("later"));
     });
 }
+
+#[test]
+fn reads_of_the_metadata_do_not_hide_a_frozen_disk() {
+    with_root(|rig| {
+        let disks = rig.disks(2, Kind::Ext4, 128);
+        let mut pool = rig.pool_on(&disks, SMALL_CHUNKS);
+        pool.set("disk.timeout=2s cache.metadata=1M");
+        let tiny: Vec<_> = (0..4000).map(|number| pool.join(&number.to_string())).collect();
+        tiny.iter().for_each(|path| fs::write(path, [1; 1000]).unwrap());
+        pool.remount("");
+        let mut random = fastrand::Rng::with_seed(1);
+        let read_from_a_store = || {
+            bash(&rig.root, "for store in d?/.keelfs/meta.redb; do dd if=$store iflag=nocache count=0; done").ok();
+            read_cold(random.choice(&tiny).unwrap()).unwrap();
+        };
+        cmd!("fsfreeze", "--freeze", disks[0].path).ok();
+        let mut writer = bash(&pool.path, "echo text > new; sync new").spawn().unwrap();
+        let has_ended = || writer.try_wait().unwrap().is_some();
+        let went_on =
+            under_load(read_from_a_store, || crate::rig::holds_within(std::time::Duration::from_secs(20), has_ended));
+        cmd!("fsfreeze", "--unfreeze", disks[0].path).ok();
+        assert!(writer.wait().unwrap().success() && went_on);
+    });
+}
