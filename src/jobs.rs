@@ -36,7 +36,7 @@ pub use error::Error;
 pub use extract::extract;
 pub use newcomer::Candidate;
 
-use crate::disk::Outcome;
+use crate::disk::{Fault, Outcome};
 use crate::io::{self, Bell};
 use crate::pool::Pool;
 use parking_lot::Mutex;
@@ -152,16 +152,24 @@ impl Jobs {
             Job::Mover => self.move_chunks().await,
             Job::Scrub => self.scrub_what_is_due().await,
         };
-        self.board.lock().note_step(job, again.err());
+        match again {
+            // A disk that is out is no failure of the job: the grace period deals with it.
+            Ok(_) | Err(Fault::Hung | Fault::Absent) => self.board.lock().forget_failures(job),
+            Err(fault) => {
+                let situation = self.situation();
+                self.board.lock().note_failure(job, fault, situation);
+            }
+        }
         again
     }
 
-    /// For a pool whose jobs were not started: does all that is due, here and now.
+    /// For a pool whose jobs were not started: does all that is due, here and now. A job that fails stops no other.
     pub async fn catch_up(self: &Arc<Self>) -> Outcome {
+        let mut outcome = Ok(());
         for job in Job::ALL {
-            self.step(job).await?;
+            outcome = outcome.and(self.step(job).await.map(drop));
         }
-        Ok(())
+        outcome
     }
 
     /// Ends the jobs, and closes the pool.

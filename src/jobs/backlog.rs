@@ -51,7 +51,7 @@ impl Jobs {
                     Some(format!("no disk can take the metadata: {fault}; mend the disks and mount the pool again"))
                 }
                 _ if board.is_moving => None,
-                kind if let Some(fault) = board.lasting_failure(kind) => {
+                kind if let Some(fault) = board.lasting_failure(kind, &situation) => {
                     Some(format!("it keeps failing: {fault}; check the disks, and it is tried again"))
                 }
                 _ if board.situation != situation => None,

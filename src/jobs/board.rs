@@ -59,29 +59,43 @@ pub struct Board {
     /// The situation in which chunks that a crash left marked were last looked at.
     pub recovered_in: Situation,
     pub is_settling: bool,
-    /// Why a job's last step failed, and how many have in a row.
-    failures: BTreeMap<Job, (Fault, u32)>,
+    failures: BTreeMap<Job, Failure>,
+}
+
+/// A job's last step, which failed.
+struct Failure {
+    fault: Fault,
+    situation: Situation,
+    in_a_row: u32,
 }
 
 impl Board {
-    /// A disk that is out is no failure of the job: the grace period deals with it.
-    pub(super) fn note_step(&mut self, job: Job, failure: Option<Fault>) {
-        let earlier = self.failures.remove(&job).map_or(0, |(_, count)| count);
-        if let Some(fault) = failure.filter(|fault| !matches!(fault, Fault::Hung | Fault::Absent)) {
-            self.failures.insert(job, (fault, earlier.saturating_add(1)));
+    pub(super) fn note_failure(&mut self, job: Job, fault: Fault, situation: Situation) {
+        let in_a_row = self.failures.get(&job).map_or(1, |last| last.in_a_row.saturating_add(1));
+        if in_a_row == LASTING_FAILURE {
+            log::warn!("the {job:?} job keeps failing: {fault}");
         }
+        self.failures.insert(job, Failure { fault, situation, in_a_row });
     }
 
-    /// Why a job behind this kind of work keeps failing.
-    pub fn lasting_failure(&self, kind: WorkKind) -> Option<Fault> {
+    pub(super) fn forget_failures(&mut self, job: Job) {
+        self.failures.remove(&job);
+    }
+
+    /// Why a job behind this kind of work keeps failing. A new situation may be the cure, so it gets a try first.
+    pub fn lasting_failure(&self, kind: WorkKind, situation: &Situation) -> Option<Fault> {
         let jobs: &[Job] = match kind {
             WorkKind::Recovery => &[Job::Recovery],
             WorkKind::Repair => &[Job::Recopy, Job::Mover],
+            // A round with no moves left stays open until every disk is swept.
+            WorkKind::Rebalance if self.situation == *situation && !self.work.contains_key(&kind) => {
+                &[Job::Mover, Job::Recovery]
+            }
             WorkKind::Removal | WorkKind::Rebalance => &[Job::Mover],
             WorkKind::Scrub => &[Job::Scrub],
         };
         let mut failures = jobs.iter().filter_map(|job| self.failures.get(job));
-        failures.find(|(_, count)| *count >= LASTING_FAILURE).map(|(fault, _)| *fault)
+        failures.find(|last| last.in_a_row >= LASTING_FAILURE && last.situation == *situation).map(|last| last.fault)
     }
 
     /// How long the mover is to wait before it plans again.

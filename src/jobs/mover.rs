@@ -3,7 +3,7 @@
 use super::board::{Situation, kind_of};
 use super::picker::pickers;
 use super::run::Run;
-use super::{Again, Jobs};
+use super::{Again, Job, Jobs};
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Lane, Outcome, Pace, Roster};
 use crate::ids::ChunkKey;
@@ -107,6 +107,7 @@ impl Jobs {
             if self.run(&snapshot, &plan, urgency, &roster, situation, &mut failed).await? == 0 {
                 fruitless.push(urgency);
             } else {
+                self.board.lock().forget_failures(Job::Mover);
                 fruitless.clear();
                 failed.retain(|_, fault| *fault != Fault::NoSpace);
             }

@@ -147,14 +147,42 @@ fn a_stray_file_among_the_chunks_does_not_keep_a_disk_in_the_pool() -> Check {
     Ok(())
 }
 
-#[test]
-fn work_that_keeps_failing_is_stuck_until_it_succeeds() -> Check {
-    const UNLISTABLE: &str = ".keelfs/chunks/xyz";
-    let machine = Machine::default();
-    let rig = filled_pool(&machine, 3, 2)?;
+/// A file where the sweep expects a directory.
+const UNLISTABLE: &str = ".keelfs/chunks/xyz";
+
+fn pool_that_cannot_be_swept(machine: &Machine) -> Check<Rig> {
+    let rig = filled_pool(machine, 3, 2)?;
     rig.run(rig.jobs.offline(&disk_name(0)))?;
     machine.hardware().state.drives[0].create(UNLISTABLE)?;
     rig.run(rig.jobs.online(&disk_name(0)))?;
+    Ok(rig)
+}
+
+#[test]
+fn a_round_that_waits_for_a_stuck_recovery_is_stuck_too() -> Check {
+    let rig = pool_that_cannot_be_swept(&Machine::default())?;
+    rig.run(rig.jobs.add(&[candidate(&disk_path(3))], None, false))?;
+    (0..3).for_each(|_| assert!(rig.catch_up().is_err()));
+    assert_eq!(work_left(&rig), [(WorkKind::Recovery, true), (WorkKind::Rebalance, true)]);
+    Ok(())
+}
+
+#[test]
+fn failed_work_is_not_stuck_before_it_has_been_tried_since_the_last_command() -> Check {
+    let machine = Machine::default();
+    let rig = pool_that_cannot_be_swept(&machine)?;
+    (0..3).for_each(|_| assert!(rig.catch_up().is_err()));
+    rig.run(rig.jobs.offline(&disk_name(0)))?;
+    machine.hardware().state.drives[0].remove(UNLISTABLE)?;
+    rig.run(rig.jobs.online(&disk_name(0)))?;
+    assert!(work_left(&rig).contains(&(WorkKind::Recovery, false)));
+    Ok(())
+}
+
+#[test]
+fn work_that_keeps_failing_is_stuck_until_it_succeeds() -> Check {
+    let machine = Machine::default();
+    let rig = pool_that_cannot_be_swept(&machine)?;
     let mut epochs = BTreeSet::new();
     for is_stuck in [false, false, true] {
         assert!(rig.catch_up().is_err());
