@@ -55,6 +55,9 @@ impl Jobs {
                     Some(format!("it keeps failing: {fault}; check the disks, and it is tried again"))
                 }
                 _ if board.situation != situation => None,
+                WorkKind::Removal if board.stalled_in.as_ref() == Some(&situation) => {
+                    Some("writes are waiting for a disk that does not answer; wait for that disk, or remove it".into())
+                }
                 WorkKind::Repair if is_repairing && board.replica_trouble.is_none() => None,
                 WorkKind::Repair | WorkKind::Removal => work.stuck.take().or(cause.clone()),
                 _ => None,

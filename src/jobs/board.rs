@@ -59,6 +59,8 @@ pub struct Board {
     /// The situation in which chunks that a crash left marked were last looked at.
     pub recovered_in: Situation,
     pub is_settling: bool,
+    /// The situation in which a hung disk last kept emptied disks from leaving.
+    pub stalled_in: Option<Situation>,
     failures: BTreeMap<Job, Failure>,
 }
 

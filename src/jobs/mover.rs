@@ -83,7 +83,7 @@ impl Jobs {
                 self.plan(self.pool.snapshot(&roster), round_for(roster.exact_round, is_levelling, is_resting)).await;
             let planning = started.elapsed();
             // Levelling can take days, and an emptied disk need not wait for it.
-            if is_only_levelling(&plan) && self.finish_removals().await? {
+            if is_only_levelling(&plan) && self.finish_removals(&situation).await? {
                 continue;
             }
             self.board.lock().post(&snapshot, &plan, &situation);
@@ -91,7 +91,7 @@ impl Jobs {
             let Some(urgency) =
                 plan.transfers.iter().map(|transfer| transfer.urgency).find(|urgency| !fruitless.contains(urgency))
             else {
-                if self.conclude(&roster, &plan, &failed).await? {
+                if self.finish_removals(&situation).await? || self.conclude(&roster, &plan, &failed).await? {
                     continue;
                 }
                 let board = &mut *self.board.lock();
@@ -156,16 +156,13 @@ impl Jobs {
         moved
     }
 
-    /// Nothing more can be moved: says why, lets emptied disks go, and ends the round. Returns whether to plan again.
+    /// Nothing more can be moved: says why, and ends the round. Returns whether to plan again.
     async fn conclude(
         self: &Arc<Self>,
         roster: &Roster,
         plan: &Plan,
         failed: &BTreeMap<ChunkKey, Fault>,
     ) -> Outcome<bool> {
-        if self.finish_removals().await? {
-            return Ok(true);
-        }
         let unreadable = self.blame(failed).await?;
         self.board.lock().conclude(plan, unreadable);
         if roster.exact_round && self.unswept().is_empty() {

@@ -1,27 +1,37 @@
 //! The end of a removal: an emptied disk is wiped and struck off the roster.
 
 use super::Jobs;
+use super::board::Situation;
 use super::seating::end_removal;
-use crate::disk::{Fault, Member, Outcome};
+use crate::disk::{Condition, Fault, Member, Outcome};
 use crate::ids::DiskId;
 use crate::plan::Class;
 use rustix::io::Errno;
 
 impl Jobs {
-    /// Returns whether anything changed.
-    pub(super) async fn finish_removals(&self) -> Outcome<bool> {
+    /// To be called when a plan made in `situation` has no more copies to save. Returns whether to plan again.
+    pub(super) async fn finish_removals(&self, situation: &Situation) -> Outcome<bool> {
         if !self.pool.members.roster().members.iter().any(|member| member.leaving) {
             return Ok(false);
         }
         // Chunks that were placed before a removal began count only once they are recorded.
         let recorded = self.pool.meta.census();
-        let _ = self.pool.sync_all().await;
+        let is_stalled = self.sync_stalls().await;
         let holds = |census: &[(Class, _)], disk| census.iter().any(|(class, _)| class.disks.contains(&disk));
 
         let _commanding = self.commanding.lock().await;
+        // Neither the plan nor the sync has dealt with a disk that began to leave, or died, since.
+        if self.situation() != *situation {
+            return Ok(true);
+        }
+        self.board.lock().stalled_in = is_stalled.then(|| situation.clone());
         let (roster, mut changed) = (self.pool.members.roster(), false);
-        for member in roster.members.iter().filter(|member| member.leaving) {
-            if member.forced && self.pool.standing(member).is_dead() {
+        for (member, standing) in roster.members.iter().zip(&situation.standings).filter(|(member, _)| member.leaving) {
+            // It may hold chunks that are yet to be recorded. The hung disk itself may go, which ends the stall.
+            if is_stalled && self.pool.members.disk(member.id).condition().is_reachable() {
+                continue;
+            }
+            if member.forced && standing.is_dead() {
                 self.give_up_copies_on(member.id).await?;
             }
             if self.is_needed(member.id) {
@@ -32,6 +42,13 @@ impl Jobs {
             }
         }
         Ok(changed)
+    }
+
+    /// Syncs everything, and returns whether some of it still waits for a hung disk. A file that has failed for good
+    /// holds up no removal.
+    async fn sync_stalls(&self) -> bool {
+        self.pool.sync_all().await == Err(Fault::Hung)
+            && self.pool.members.disks().iter().any(|disk| disk.condition() == Condition::Hung)
     }
 
     async fn give_up_copies_on(&self, disk: DiskId) -> Outcome {

@@ -1,11 +1,15 @@
 //! What background work picks, in which order, and what it reports as left.
 
-use crate::sim::{Machine, State, Touch, disk_path};
+use crate::sim::{DISKS, Machine, State, Touch, disk_path};
 use crate::support::{CHUNK, Check, Edit, Rig, candidate, disk_name, pattern, store_sample};
+use futures_util::future::{join, maybe_done};
 use keelfs::ids::{ChunkKey, DiskId, Ino};
+use keelfs::io::Backend;
 use keelfs::meta::{ChunkRecord, Row};
-use keelfs::report::WorkKind;
+use keelfs::report::{IoMode, WorkKind};
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+use std::sync::Arc;
 
 const CHUNKS: usize = 60;
 
@@ -21,7 +25,7 @@ fn filled_pool(machine: &Machine, disks: usize, copies: u8) -> Check<Rig> {
 fn scrub_for_one_mount(machine: &mut Machine, is_cut_short: bool) -> Check<BTreeSet<ChunkKey>> {
     *machine = Machine::new(machine.state());
     let rig = Rig::open(machine)?;
-    let mut work = std::pin::pin!(rig.jobs.catch_up());
+    let mut work = pin!(rig.jobs.catch_up());
     rig.run(std::future::poll_fn(|context| {
         if is_cut_short && !machine.touched(Touch::Read).is_empty() {
             rig.pool.stopping.set();
@@ -144,6 +148,58 @@ fn a_stray_file_among_the_chunks_does_not_keep_a_disk_in_the_pool() -> Check {
     rig.run(rig.jobs.remove(&[disk_name(0)], false, false))?;
     rig.catch_up()?;
     assert_eq!((rig.member_disks(), work_left(&rig)), (vec![1, 2], vec![]));
+    Ok(())
+}
+
+#[test]
+fn a_forced_removal_saves_what_can_be_read_whenever_it_is_asked_for() -> Check {
+    for polls in 0.. {
+        let rig = filled_pool(&Machine::default(), 3, 1)?;
+        rig.run(rig.jobs.remove(&[disk_name(0)], false, false))?;
+        let mut work = pin!(rig.jobs.catch_up());
+        if let Some(outcome) = rig.run_for(polls, &mut work) {
+            assert!(polls > 1, "the work was never interrupted");
+            return Ok(outcome?);
+        }
+        rig.pool.members.disk(DiskId(1)).condemn();
+        let damaged = [disk_name(1)];
+        let mut command = pin!(maybe_done(rig.jobs.remove(&damaged, true, false)));
+        // The command gets through first, unless it needs a lock that the work holds.
+        rig.run_for(20, &mut command);
+        rig.run(join(command, work)).1?;
+        rig.catch_up()?;
+        assert_eq!((rig.member_disks(), rig.pool.damaged_files()), (vec![2], vec![]), "after {polls} polls");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_disk_stays_while_a_hung_one_keeps_its_new_chunks_from_being_listed() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create_on(Arc::new(machine.clone()), Backend::Threads(IoMode::Sync), &Machine::disk_paths(), 1)?;
+    rig.set(Ino::ROOT, "disk.timeout", "1s")?;
+    let ino = rig.make_file("file", &pattern(1, CHUNK))?;
+    rig.run(rig.pool.sync_all())?;
+    let hung = usize::from(rig.chunks()?[0].1.class().disks[0].0);
+    let leaving = (hung + 1) % DISKS;
+    machine.hardware().hung = Some(hung);
+    // A chunk that is stored already cannot go elsewhere, and the rest of the file is listed only with it.
+    let bytes = [pattern(1, CHUNK / 2), pattern(2, 20 * CHUNK)].concat();
+    rig.write(ino, CHUNK / 2, &bytes[CHUNK / 2..])?;
+    rig.run(rig.jobs.remove(&[disk_name(leaving)], false, false))?;
+    assert!(rig.chunks()?.len() == 1 && !machine.state().chunk_files(leaving).is_empty());
+    // The first ends the round, and the new roster calls for another.
+    rig.catch_up().and(rig.catch_up())?;
+    assert!(rig.member_disks().contains(&leaving));
+    assert!(work_left(&rig).contains(&(WorkKind::Removal, true)));
+
+    machine.hardware().hung = None;
+    rig.run(rig.fs.sync(ino, false))?;
+    rig.catch_up()?;
+    assert!(!rig.member_disks().contains(&leaving));
+    rig.close()?;
+    rig.pool.workers.stop();
+    assert!(Rig::open(&machine)?.contents(ino)? == bytes);
     Ok(())
 }
 

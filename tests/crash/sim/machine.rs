@@ -106,6 +106,8 @@ pub struct Hardware {
     pub state: State,
     pub unplugged: Vec<usize>,
     pub failure: Option<Failure>,
+    /// Changes to this disk wait for as long as it is named, which takes a pool with threads.
+    pub hung: Option<usize>,
     /// While there is a list, it gets the state before each change to a disk.
     pub crash_points: Option<Vec<State>>,
     touches: Vec<(Touch, FileName)>,

@@ -8,6 +8,7 @@ use std::io::{ErrorKind, IoSlice, Result};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 const CAPACITY: u64 = 64 << 20;
 
@@ -62,6 +63,9 @@ impl Place {
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Drive) -> Result<T>) -> Result<T> {
+        while self.machine.hardware().hung == Some(self.disk) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
         let hardware = &mut *self.machine.hardware();
         hardware.note_crash_point();
         hardware.admit(self.disk, true)?;

@@ -3,6 +3,7 @@
 use super::{Check, Edit, pattern, require};
 use crate::sim::{Machine, disk_path};
 use fastrand::Rng;
+use futures_util::FutureExt;
 use keelfs::disk::{Lane, Outcome, Pace};
 use keelfs::fs::{self, Changes, Fs, NewNode};
 use keelfs::ids::{ChunkKey, Ino};
@@ -16,6 +17,7 @@ use keelfs::text::Text;
 use rustix::io::Errno;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::task::Poll;
 
 pub const CHUNK: usize = 64 << 10;
 
@@ -65,6 +67,15 @@ impl Rig {
 
     pub fn run<T>(&self, work: impl Future<Output = T>) -> T {
         self.pool.workers.block_on(work)
+    }
+
+    /// Polls `work` at most this often, so that a test can act at each point where it waits.
+    pub fn run_for<T>(&self, polls: usize, work: &mut (impl Future<Output = T> + Unpin)) -> Option<T> {
+        let mut polls = 0..polls;
+        self.run(std::future::poll_fn(|context| match polls.next() {
+            Some(_) => work.poll_unpin(context).map(Some),
+            None => Poll::Ready(None),
+        }))
     }
 
     /// Gives the tasks that the engine has started by itself a turn.
