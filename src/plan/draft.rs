@@ -11,6 +11,8 @@ use std::ops::{Index, IndexMut};
 
 /// How many of a disk's lots one search looks at. It bounds the time for a move, however many classes there are.
 pub const WINDOW: usize = 256;
+/// More classes than this are shuffled in runs of neighbours.
+const MOST_RUNS: usize = 1 << 16;
 
 /// Chunks of one class with the same fate. The first ids are the classes' resting chunks, and the rest are moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +58,7 @@ pub struct Node {
     pub target: f64,
     /// May list lots that have since left.
     shelves: [Vec<Lot>; 2],
-    cursor: usize,
+    cursors: [usize; 2],
 }
 
 impl Node {
@@ -78,7 +80,7 @@ impl Node {
             takes: false,
             target: 0.0,
             shelves: Default::default(),
-            cursor: 0,
+            cursors: [0; 2],
         }
     }
 
@@ -178,11 +180,16 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Shuffles the classes, so that moves draw on all of them and the copies stay well mixed. Every disk gets the same
+    /// order, so in a large pool they all work on the same few pages of memory at a time.
     fn shelve_classes(&mut self) {
-        let mut bytes_by_copies = [0.0; 256];
-        for (index, (class, tally)) in
-            self.snapshot.classes.iter().enumerate().filter(|(_, (_, tally))| tally.bytes > 0 && tally.chunks > 0)
-        {
+        let (classes, mut bytes_by_copies) = (&self.snapshot.classes, [0.0; 256]);
+        let run = classes.len() / MOST_RUNS + 1;
+        let mut runs: Vec<_> =
+            (0..classes.len()).step_by(run).map(|start| start..classes.len().min(start + run)).collect();
+        fastrand::Rng::with_seed(0).shuffle(&mut runs);
+        let shuffled = runs.into_iter().flatten().map(|index| (index, &classes[index]));
+        for (index, (class, tally)) in shuffled.filter(|(_, (_, tally))| tally.bytes > 0 && tally.chunks > 0) {
             bytes_by_copies[usize::from(class.wanted)] += tally.bytes as f64;
             self.grain = self.grain.max(self.size(Lot(index as u32)));
             for &disk in &class.disks {
@@ -353,8 +360,7 @@ impl<'a> Draft<'a> {
         shift(ranking, old, new);
     }
 
-    /// Offers `pick` up to `window` of a disk's lots. Each search goes on from the last, so that moves draw on all
-    /// classes and the copies stay well mixed.
+    /// Offers `pick` up to `window` of a disk's lots. Each search goes on from the last.
     pub fn find_lot<T>(
         &mut self,
         disk: DiskId,
@@ -364,10 +370,12 @@ impl<'a> Draft<'a> {
     ) -> Option<T> {
         /// A prime, so that the steps reach every lot.
         const STRIDE: usize = 15_485_863;
+        // Only resting lots were shelved in a shuffled order.
+        let step = if shelf == Shelf::Resting { 1 } else { STRIDE };
         let mut lots = std::mem::take(&mut self[disk].shelves[shelf as usize]);
-        let (mut cursor, mut offered, mut found) = (self[disk].cursor, 0, None);
+        let (mut cursor, mut offered, mut found) = (self[disk].cursors[shelf as usize], 0, None);
         while found.is_none() && offered < window.min(lots.len()) {
-            cursor = (cursor + STRIDE) % lots.len();
+            cursor = (cursor + step) % lots.len();
             if self.chunks(lots[cursor]) > 0 {
                 found = pick(self, lots[cursor]);
                 offered += 1;
@@ -377,7 +385,7 @@ impl<'a> Draft<'a> {
                 offered = if lots.len() <= window { 0 } else { offered };
             }
         }
-        (self[disk].shelves[shelf as usize], self[disk].cursor) = (lots, cursor);
+        (self[disk].shelves[shelf as usize], self[disk].cursors[shelf as usize]) = (lots, cursor);
         found
     }
 }
