@@ -17,6 +17,7 @@ mod level;
 mod marks;
 mod membership;
 mod mend;
+mod pass;
 mod placer;
 mod rounds;
 mod route;

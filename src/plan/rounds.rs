@@ -2,7 +2,8 @@
 
 use super::draft::{Draft, Node};
 use super::gauge::{Gauge, POINT};
-use super::level::{Spend, level};
+use super::level::level;
+use super::pass::Spend;
 use super::{Round, Standing, Uneven, targets};
 use crate::report::Mark;
 

@@ -1,7 +1,7 @@
 //! Levels through other disks, where groups bar every direct move: A gives to B, and B gives another chunk to C.
 
 use super::draft::{Draft, Shelf};
-use super::level::{Pass, Spend};
+use super::pass::{Pass, Spend};
 use super::rules::Hop;
 use crate::ids::DiskId;
 use std::collections::{BTreeMap, VecDeque};
