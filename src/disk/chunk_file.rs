@@ -269,15 +269,20 @@ impl Disk {
         Ok(())
     }
 
-    /// Removes every chunk file and their directories.
+    /// Removes every chunk file, and each of their directories in which nobody has left a file of their own.
     pub async fn remove_all_chunks(self: &Arc<Self>) -> Outcome {
+        let remove_if_empty = |directory: String| {
+            self.call(Lane::Foreground, move |volume| {
+                tolerate(ErrorKind::NotFound, tolerate(ErrorKind::DirectoryNotEmpty, volume.remove_dir(&directory)))
+            })
+        };
         for directory in self.chunk_directories(Lane::Foreground).await? {
             for names in self.chunks_in(directory.clone(), Lane::Foreground).await?.chunks(64) {
                 self.remove_chunks(names.to_vec()).await?;
             }
-            self.call(Lane::Foreground, move |volume| volume.remove_dir(&directory)).await?;
+            remove_if_empty(directory).await?;
         }
         *self.folder()?.directories.lock() = Directories::default();
-        self.call(Lane::Foreground, |volume| tolerate(ErrorKind::NotFound, volume.remove_dir(CHUNKS))).await
+        remove_if_empty(CHUNKS.into()).await
     }
 }

@@ -6,7 +6,6 @@ use super::seating::end_removal;
 use crate::disk::{Condition, Fault, Member, Outcome};
 use crate::ids::DiskId;
 use crate::plan::Class;
-use rustix::io::Errno;
 
 impl Jobs {
     /// To be called when a plan made in `situation` has no more copies to save. Returns whether to plan again.
@@ -69,11 +68,7 @@ impl Jobs {
         self.pool.meta.flush_all().await?;
         self.pool.collect_garbage(None).await?;
         if disk.condition().is_reachable() {
-            let chunks = match disk.unless_hung(disk.remove_all_chunks()).await {
-                // Someone else's file is in the way. `dismiss` warns that the folder stays.
-                Err(Fault::System(Errno::NOTEMPTY)) => Ok(()),
-                outcome => outcome,
-            };
+            let chunks = disk.unless_hung(disk.remove_all_chunks()).await;
             let wiped = chunks.and(self.pool.meta.remove_leftovers(&disk).await);
             if disk.condition().is_writable() {
                 wiped?;

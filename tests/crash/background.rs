@@ -144,9 +144,16 @@ fn an_emptied_disk_leaves_before_the_others_are_levelled() -> Check {
 fn a_stray_file_among_the_chunks_does_not_keep_a_disk_in_the_pool() -> Check {
     let machine = Machine::default();
     let rig = filled_pool(&machine, 3, 2)?;
-    machine.hardware().state.drives[0].create(".keelfs/chunks/stray")?;
+    let files_among_chunks = || -> Vec<String> {
+        let drive = &machine.hardware().state.drives[0];
+        drive.named_files().map(|(path, _)| path.into()).filter(|path: &String| path.contains("/chunks/")).collect()
+    };
+    machine.hardware().state.drives[0].make_dir(".keelfs/chunks/---")?;
+    machine.hardware().state.drives[0].create(".keelfs/chunks/---/stray")?;
+    assert!(files_among_chunks().len() > 1);
     rig.run(rig.jobs.remove(&[disk_name(0)], false, false))?;
     rig.catch_up()?;
+    assert_eq!(files_among_chunks(), [".keelfs/chunks/---/stray"]);
     assert_eq!((rig.member_disks(), work_left(&rig)), (vec![1, 2], vec![]));
     Ok(())
 }
