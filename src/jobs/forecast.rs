@@ -5,7 +5,7 @@ use super::advice::sentence;
 use crate::disk::{Condition, Disk, Member, Roster};
 use crate::plan::{DiskView, Plan, Snapshot};
 use crate::report::{Change, DiskChange};
-use crate::settings::Mode;
+use crate::settings::{Mode, Settings};
 use crate::units::MIB;
 
 impl Jobs {
@@ -26,8 +26,7 @@ impl Jobs {
         Change { dry_run: true, bytes_to_move, estimated_seconds, disks, notes }
     }
 
-    /// The disks work side by side, so the one with most to do sets the time. One that is not there counts as the
-    /// slowest of the others.
+    /// A disk that is not there counts as the slowest of the others.
     fn seconds_for(&self, changes: &[DiskChange]) -> f64 {
         let (members, per_mib) = (&self.pool.members, |disk: &Disk| disk.cost(MIB as usize, false));
         let slowest = members.disks().iter().map(|disk| per_mib(disk)).fold(0.0, f64::max);
@@ -36,10 +35,26 @@ impl Jobs {
             let per_mib = if disk.condition() == Condition::Absent { slowest } else { per_mib(&disk) };
             per_mib * change.used_after.abs_diff(change.used_before) as f64 / MIB as f64
         };
-        // Slow mode reads, writes and rests in turn.
-        let settings = members.shared.settings();
-        let stretch =
-            if settings.mode == Mode::Slow { 2.0 * 100.0 / f64::from(settings.utilization.max(1)) } else { 1.0 };
-        changes.iter().map(seconds).fold(0.0, f64::max) * stretch
+        overall(changes.iter().map(seconds), &members.shared.settings())
+    }
+}
+
+/// From the seconds that each disk must work.
+fn overall(each: impl Iterator<Item = f64>, settings: &Settings) -> f64 {
+    match settings.mode {
+        // It moves one chunk at a time, and reads, writes and rests in turn.
+        Mode::Slow => each.sum::<f64>() * 100.0 / f64::from(settings.utilization.max(1)),
+        _ => each.fold(0.0, f64::max),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn disks_work_side_by_side_except_in_slow_mode() {
+        let in_mode = |mode| overall([10.0; 4].into_iter(), &Settings { mode, utilization: 20, ..Settings::default() });
+        assert_eq!([Mode::Auto, Mode::Slow].map(in_mode), [10.0, 200.0]);
     }
 }
