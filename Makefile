@@ -35,7 +35,7 @@ soak:
 demo: $(PROGRAM)
 	benches/demo.sh $<
 
-# Needs root. benches/compare/main.rs explains ONLY=, SYSTEMS=, COPIES= and FILES=.
+# Needs root. benches/compare/main.rs explains ONLY=, SYSTEMS= and the other variables.
 bench: tools
 	$(COMPARE) tables
 

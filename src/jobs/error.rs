@@ -1,7 +1,7 @@
 //! Why a command was refused. Each message names the thing, the cause and the next step.
 
 use crate::disk::{BadChunkSize, FOLDER, Fault};
-use crate::ids::{Ino, MAX_COPIES};
+use crate::ids::MAX_COPIES;
 use crate::plan::{LayoutError, Obstacle};
 use crate::pool::OpenError;
 use crate::report::Files;
@@ -85,8 +85,8 @@ pub enum Error {
     RebalancingOff,
     #[error("the scrub was cut short because the pool is being unmounted; run it again after the next mount")]
     Interrupted,
-    #[error("inode {0} is not a regular file; name a file in the pool")]
-    NotAFile(Ino),
+    #[error("only a regular file has chunks; name one in the pool")]
+    NotAFile,
     #[error("cannot extract into {0}: {1}; name a new or empty directory with enough room")]
     Destination(Text, std::io::Error),
 }

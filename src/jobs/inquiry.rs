@@ -42,7 +42,7 @@ impl Jobs {
     pub async fn locate(&self, ino: Ino) -> Result<Location, Error> {
         let (pool, node) = (&self.pool, self.pool.node(ino).await?);
         if node.read(|inode| inode.kind) != Kind::File {
-            return Err(Error::NotAFile(ino));
+            return Err(Error::NotAFile);
         }
         if !pool.is_read_only() {
             // Recent writes have no place until then. A file that cannot be synced is still somewhere.

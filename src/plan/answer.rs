@@ -2,7 +2,7 @@
 
 use super::{DiskSet, Snapshot, Tally, difference};
 use crate::ids::{DiskId, SubclusterId};
-use crate::units::GIB;
+use crate::units::show_size;
 use std::fmt;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -85,17 +85,15 @@ pub enum Cause {
 
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Rounded up, so that a shortfall never reads as zero.
-        let gib = |bytes: u64| (bytes as f64 / GIB as f64 * 100.0).ceil() / 100.0;
         let noun = if self.amount.chunks == 1 { "chunk" } else { "chunks" };
         let verb = if self.urgency == Urgency::Removal { "moved" } else { "repaired" };
-        write!(f, "{} {noun} ({:.2} GiB) cannot be {verb}: ", self.amount.chunks, gib(self.amount.bytes))?;
+        write!(f, "{} {noun} ({}) cannot be {verb}: ", self.amount.chunks, show_size(self.amount.bytes))?;
         match self.cause {
             Cause::NoRoom { shortfall } => {
                 write!(
                     f,
-                    "the disks that could take a copy are {:.2} GiB short; add a disk or free space",
-                    gib(shortfall)
+                    "the disks that could take a copy are {} short; add a disk or free space",
+                    show_size(shortfall)
                 )
             }
             Cause::TooFewGroups { groups, wanted } => write!(

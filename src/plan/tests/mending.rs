@@ -103,7 +103,7 @@ fn chunks_with_no_readable_copy_are_an_obstacle() {
 fn a_removal_that_cannot_fit_names_the_shortfall() {
     let pool = Pool::new(&[200, 100]).hold(&[0], 164).standing(0, Leaving);
     assert_eq!(causes(&pool), [Cause::NoRoom { shortfall: 64 * CHUNK }]);
-    assert!(pool.plan(Round::None).obstacles[0].to_string().contains("1.00 GiB short"));
+    assert!(pool.plan(Round::None).obstacles[0].to_string().contains("1.0 GiB short"));
 }
 
 #[test]
