@@ -72,8 +72,9 @@ impl Mount {
         ];
         config.mount_options.extend(options.flags.iter().map(|name| flag(name)));
         config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
+        // No request blocks its thread, and the programs and the workers need cores too.
         config.n_threads =
-            Some((std::thread::available_parallelism().map_or(1, usize::from) / 2).clamp(2, MOST_THREADS));
+            Some((std::thread::available_parallelism().map_or(1, usize::from) / 2).clamp(1, MOST_THREADS));
         let server = Server::new(fs);
         let session = Session::new(Requests(server.clone()), mountpoint, &config)?;
         let _ = server.device.set(session.as_fd().try_clone_to_owned()?);
