@@ -23,11 +23,16 @@ const LATE_REQUESTS: usize = 4;
 const LEAST_SLACK: u64 = 64 * KIB;
 /// A stream that has been quiet this long gives up its share of the memory.
 pub const PATIENCE: Duration = Duration::from_secs(2);
+/// When memory is short, a segment whose reader began it and has stayed away this long is given up.
+const SHORT_PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]
 struct Stream {
     id: u32,
+    /// Where its last read began and ended, and the furthest that any has reached.
+    last: u64,
     next: u64,
+    furthest: u64,
     /// Bytes read in order so far.
     run: u64,
     fetched_to: u64,
@@ -38,12 +43,19 @@ struct Stream {
 pub struct Streams(Vec<Stream>);
 
 impl Streams {
-    /// Notes a read, which continues a stream if it starts within `slack` of where that stands.
+    /// Notes a read, which continues a stream if it starts within `slack` of where that stands. `memcpy` may go through
+    /// a mapping backwards, and then leap to the end of its next block.
     fn follow(&mut self, read: &Range<u64>, slack: u64) -> &mut Stream {
-        let near = self.0.iter().rposition(|stream| stream.next.abs_diff(read.start) <= slack);
-        let stream = match near.map(|position| self.0.remove(position)) {
-            Some(known) => Stream { next: read.end, run: known.run + (read.end - read.start).max(slack / 4), ..known },
-            None => Stream { id: fastrand::u32(..), next: read.end, run: 0, fetched_to: 0 },
+        let is_near = |stream: &Stream| {
+            [stream.last, stream.next, stream.furthest].iter().any(|place| place.abs_diff(read.start) <= slack)
+        };
+        let (last, next) = (read.start, read.end);
+        let stream = match self.0.iter().rposition(is_near).map(|position| self.0.remove(position)) {
+            Some(known) => {
+                let run = known.run + (next - last).max(slack / 4);
+                Stream { last, next, furthest: known.furthest.max(next), run, ..known }
+            }
+            None => Stream { id: fastrand::u32(..), last, next, furthest: next, run: 0, fetched_to: 0 },
         };
         if self.0.len() == STREAMS_PER_FILE {
             self.0.remove(0);
@@ -55,8 +67,15 @@ impl Streams {
 /// The chunk, its count of edits before the read, and the data.
 type Fetched = (Arc<Chunk>, u64, Pieces);
 
+#[derive(Default)]
 struct Segment {
     data: OnceCell<Option<Fetched>>,
+}
+
+struct Kept {
+    segment: Arc<Segment>,
+    asked: Instant,
+    last_read: Option<Instant>,
 }
 
 /// A segment's chunk, and its number there.
@@ -64,7 +83,7 @@ type SegmentKey = (ChunkKey, usize);
 
 #[derive(Default)]
 pub struct ReadAhead {
-    segments: HashMap<SegmentKey, (Arc<Segment>, Instant)>,
+    segments: HashMap<SegmentKey, Kept>,
     spent: VecDeque<SegmentKey>,
     active: HashMap<u32, Instant>,
     last_expiry: Option<Instant>,
@@ -77,8 +96,19 @@ impl ReadAhead {
         self.last_expiry = Some(Instant::now());
         self.active.retain(|_, seen| seen.elapsed() < PATIENCE);
         let patience = if self.active.is_empty() { PATIENCE } else { 5 * PATIENCE };
-        self.segments.retain(|_, (segment, asked)| asked.elapsed() < patience || segment.data.get().is_none());
+        self.segments.retain(|_, kept| kept.asked.elapsed() < patience || kept.segment.data.get().is_none());
         !self.segments.is_empty()
+    }
+
+    /// Expires now and then, and sooner if the memory `is_short`.
+    fn tidy(&mut self, is_short: bool) {
+        if self.last_expiry.is_none_or(|last| last.elapsed() > if is_short { SHORT_PATIENCE } else { PATIENCE } / 2) {
+            self.expire();
+            let is_abandoned = |kept: &Kept| {
+                kept.last_read.is_some_and(|read| read.elapsed() > SHORT_PATIENCE) && kept.segment.data.get().is_some()
+            };
+            self.segments.retain(|_, kept| !(is_short && is_abandoned(kept)));
+        }
     }
 }
 
@@ -118,9 +148,7 @@ impl Pool {
         let useful = (self.members.roster().members.len() as u64 * 2) * self.geometry.chunk_size();
         let ahead = &mut *self.ahead.lock();
         ahead.active.insert(stream.id, Instant::now());
-        if ahead.last_expiry.is_none_or(|last| last.elapsed() > PATIENCE / 2) {
-            ahead.expire();
-        }
+        ahead.tidy((ahead.segments.len() as u64 + 1) * segment > budget);
         let window = earned.min(useful).min(budget / ahead.active.len().max(1) as u64);
         let start = stream.fetched_to.max(from) / segment * segment;
         let free = budget.saturating_sub(ahead.segments.len() as u64 * segment) / segment * segment;
@@ -138,9 +166,9 @@ impl Pool {
         let ahead = &mut *self.ahead.lock();
         for number in bytes.start / size..bytes.end.div_ceil(size) {
             ahead.segments.entry((key, number)).or_insert_with(|| {
-                let segment = Arc::new(Segment { data: OnceCell::new() });
+                let segment = Arc::<Segment>::default();
                 new.push((Geometry::covering(&(number * size..(number + 1) * size)), segment.clone()));
-                (segment, Instant::now())
+                Kept { segment, asked: Instant::now(), last_read: None }
             });
         }
         if new.is_empty() {
@@ -205,7 +233,9 @@ impl Pool {
 
     fn segment(&self, key: SegmentKey, is_spent: bool) -> Option<Arc<Segment>> {
         let ahead = &mut *self.ahead.lock();
-        let segment = ahead.segments.get(&key)?.0.clone();
+        let kept = ahead.segments.get_mut(&key)?;
+        kept.last_read = Some(Instant::now());
+        let segment = kept.segment.clone();
         if is_spent {
             ahead.spent.push_back(key);
             while ahead.spent.len() > LATE_REQUESTS + ahead.active.len() / 2
@@ -227,4 +257,35 @@ fn choose_source(chunk: &Chunk) -> Option<DiskId> {
         .find(|copy| Some(copy.disk.id) == state.favourite && copy.disk.reading_ahead.load(Relaxed) > 0);
     state.favourite = kept.or(least_busy).map(|copy| copy.disk.id);
     state.favourite
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_that_is_copied_backwards_a_block_at_a_time_is_one_stream() {
+        let (mut streams, page) = (Streams::default(), BLOCK as u64);
+        for end in (1..=8).map(|blocks| blocks * 256) {
+            // The kernel reads ahead of the first fault. The others have only their own page to fetch.
+            streams.follow(&((end - 1) * page..(end + 63) * page), MIB);
+            (end - 193..end - 1)
+                .rev()
+                .for_each(|fault| _ = streams.follow(&(fault * page..(fault + 1) * page), LEAST_SLACK));
+        }
+        assert_eq!(streams.0.len(), 1);
+    }
+
+    #[test]
+    fn only_a_shortage_drops_a_segment_that_its_reader_left_half_read() {
+        let kept_after = |is_short, last_read| {
+            let (mut ahead, segment) = (ReadAhead::default(), Arc::new(Segment { data: None.into() }));
+            let asked = Instant::now() + Duration::from_secs(3600);
+            ahead.segments.insert((ChunkKey { ino: Ino::ROOT, index: 0 }, 0), Kept { segment, asked, last_read });
+            ahead.tidy(is_short);
+            ahead.segments.len()
+        };
+        let left = Some(Instant::now() - 2 * SHORT_PATIENCE);
+        assert_eq!([kept_after(true, left), kept_after(false, left), kept_after(true, None)], [0, 1, 1]);
+    }
 }
