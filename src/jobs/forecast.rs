@@ -3,7 +3,7 @@
 use super::Jobs;
 use super::advice::sentence;
 use crate::disk::{Condition, Disk, Member, Roster};
-use crate::plan::{DiskView, Plan, Snapshot};
+use crate::plan::{DiskView, Plan, Snapshot, Urgency};
 use crate::report::{Change, DiskChange};
 use crate::settings::{Mode, Settings};
 use crate::units::MIB;
@@ -22,12 +22,14 @@ impl Jobs {
         let disks: Vec<_> = roster.members.iter().zip(&snapshot.disks).zip(&plan.used_after).map(describe).collect();
         notes.extend(plan.obstacles.iter().map(|obstacle| sentence(&obstacle.to_string())));
         notes.extend(plan.limit.iter().map(|limit| sentence(&limit.to_string())));
-        let (bytes_to_move, estimated_seconds) = (plan.bytes_to_copy(snapshot), self.seconds_for(&disks).ceil() as u64);
-        Change { dry_run: true, bytes_to_move, estimated_seconds, disks, notes }
+        let each = self.seconds_for(&disks);
+        let estimated_seconds =
+            overall(&each, levelling_share(plan), &self.pool.members.shared.settings()).ceil() as u64;
+        Change { dry_run: true, bytes_to_move: plan.bytes_to_copy(snapshot), estimated_seconds, disks, notes }
     }
 
-    /// A disk that is not there counts as the slowest of the others.
-    fn seconds_for(&self, changes: &[DiskChange]) -> f64 {
+    /// How long each disk must work. One that is not there counts as the slowest of the others.
+    fn seconds_for(&self, changes: &[DiskChange]) -> Vec<f64> {
         let (members, per_mib) = (&self.pool.members, |disk: &Disk| disk.cost(MIB as usize, false));
         let slowest = members.disks().iter().map(|disk| per_mib(disk)).fold(0.0, f64::max);
         let seconds = |change: &DiskChange| {
@@ -35,17 +37,21 @@ impl Jobs {
             let per_mib = if disk.condition() == Condition::Absent { slowest } else { per_mib(&disk) };
             per_mib * change.used_after.abs_diff(change.used_before) as f64 / MIB as f64
         };
-        overall(changes.iter().map(seconds), &members.shared.settings())
+        changes.iter().map(seconds).collect()
     }
 }
 
-/// From the seconds that each disk must work.
-fn overall(each: impl Iterator<Item = f64>, settings: &Settings) -> f64 {
-    match settings.mode {
-        // It moves one chunk at a time, and reads, writes and rests in turn.
-        Mode::Slow => each.sum::<f64>() * 100.0 / f64::from(settings.utilization.max(1)),
-        _ => each.fold(0.0, f64::max),
-    }
+fn levelling_share(plan: &Plan) -> f64 {
+    let levelling = plan.transfers.iter().filter(|transfer| transfer.urgency == Urgency::Rebalance);
+    let all: u64 = plan.transfers.iter().map(|transfer| transfer.amount.bytes).sum();
+    levelling.map(|transfer| transfer.amount.bytes).sum::<u64>() as f64 / all.max(1) as f64
+}
+
+/// The disks work side by side, but for slow mode's levelling, which reads, writes and rests in turn.
+fn overall(each: &[f64], levelling_share: f64, settings: &Settings) -> f64 {
+    let slow_share = if settings.mode == Mode::Slow { levelling_share } else { 0.0 };
+    let in_turn = each.iter().sum::<f64>() * 100.0 / f64::from(settings.utilization.max(1));
+    slow_share * in_turn + (1.0 - slow_share) * each.iter().copied().fold(0.0, f64::max)
 }
 
 #[cfg(test)]
@@ -53,8 +59,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn disks_work_side_by_side_except_in_slow_mode() {
-        let in_mode = |mode| overall([10.0; 4].into_iter(), &Settings { mode, utilization: 20, ..Settings::default() });
-        assert_eq!([Mode::Auto, Mode::Slow].map(in_mode), [10.0, 200.0]);
+    fn slow_mode_draws_out_levelling_alone() {
+        let seconds =
+            |mode, share| overall(&[10.0; 4], share, &Settings { mode, utilization: 20, ..Settings::default() });
+        assert_eq!([seconds(Mode::Auto, 1.0), seconds(Mode::Slow, 1.0), seconds(Mode::Slow, 0.0)], [10.0, 200.0, 10.0]);
     }
 }
