@@ -6,8 +6,8 @@ PATH=$PATH:/usr/sbin:/sbin
 
 # PROGRAM:DEBIAN_PACKAGE
 needs=(cc:build-essential fio:fio fusermount3:fuse3 getfattr:attr git:git ip:iproute2 losetup:mount make:make
-    mkfs.ext4:e2fsprogs mkfs.xfs:xfsprogs rsync:rsync script:bsdutils setfacl:acl shellcheck:shellcheck
-    sqlite3:sqlite3 unshare:util-linux)
+    mkfs.btrfs:btrfs-progs mkfs.ext4:e2fsprogs mkfs.xfs:xfsprogs rsync:rsync script:bsdutils setfacl:acl
+    shellcheck:shellcheck sqlite3:sqlite3 unshare:util-linux)
 missing=()
 for need in "${needs[@]}"; do
     command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")

@@ -128,7 +128,7 @@ fn one_bad_setting_refuses_them_all() {
 fn a_newer_format_is_refused_untouched() {
     with_fuse(|rig| {
         let pool = rig.create(&rig.dirs(2), CAPPED);
-        bash(&rig.root, "sed -i '1s/format 1 /format 99 /' d?/.keelfs/label.?").ok();
+        bash(&rig.root, "sed -i '1s/format [0-9]* /format 99 /' d?/.keelfs/label.?").ok();
         let before = fingerprint(&pool.disks);
         pool.mounting("").refused("format 99");
         pool.offline("check --repair").refused("format 99");

@@ -23,7 +23,7 @@ pub use flow::{Lane, Pace};
 pub use geometry::{BadChunkSize, Geometry};
 pub use head::{Head, Header, block_sum};
 pub use health::Condition;
-pub use label::{FORMAT, Label, LabelError};
+pub use label::{Label, LabelError};
 pub use ledger::{Ledger, Usage};
 pub use members::Members;
 pub use redundancy::{on_all, on_any};

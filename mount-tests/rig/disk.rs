@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 pub enum Kind {
     Ext4,
     Xfs,
+    #[allow(dead_code, reason = "the benchmarks share this rig")]
+    Btrfs,
     /// ext4 on a simulated drive, which takes [`Disk::tell`].
     Simulated,
 }
@@ -43,6 +45,7 @@ impl Rig {
         cmd!("losetup", "--detach", device).ok();
         let mut mkfs = match kind {
             Kind::Xfs => cmd!("mkfs.xfs", "-qfK", device),
+            Kind::Btrfs => cmd!("mkfs.btrfs", "-qfK", device),
             _ => cmd!("mkfs.ext4", "-qFm0", "-b4096", "-Elazy_itable_init=0,lazy_journal_init=0,nodiscard", device),
         };
         mkfs.ok();

@@ -2,7 +2,7 @@
 //!
 //! Every sector carries a checksum of its own, so a head that a power cut tore is still valid sector by sector.
 
-use super::{FORMAT, Geometry};
+use super::Geometry;
 use crate::ids::{ChunkKey, Serial};
 use crate::io::{BLOCK, Buffer};
 use bytes::Bytes;
@@ -14,6 +14,7 @@ const SECTOR: usize = 512;
 const BODY: usize = SECTOR - 4;
 const SUMS_PER_SECTOR: usize = BODY / 4;
 const MAGIC: [u8; 8] = *b"keelchnk";
+const VERSION: u32 = 1;
 
 pub fn block_sum(block: &[u8]) -> u32 {
     crc32_iscsi(block)
@@ -53,7 +54,7 @@ impl Head {
         let mut head = Buffer::new(geometry.head_size());
         head.fill(0);
         let (sectors, _) = head.as_chunks_mut::<SECTOR>();
-        postcard::to_slice(&(MAGIC, FORMAT, header), &mut sectors[0]).expect("a header is far smaller than a sector");
+        postcard::to_slice(&(MAGIC, VERSION, header), &mut sectors[0]).expect("a header is far smaller than a sector");
         for (sector, sums) in sectors[1..].iter_mut().zip(sums.chunks(SUMS_PER_SECTOR)) {
             sector.as_chunks_mut().0.iter_mut().zip(sums).for_each(|(slot, sum)| *slot = sum.to_le_bytes());
         }
@@ -69,7 +70,7 @@ impl Head {
         let sector = |number: usize| bytes.as_chunks::<SECTOR>().0.get(number).unwrap_or(&[0; SECTOR]);
         let passes = |number| sector(number)[BODY..] == seal(key, number, &sector(number)[..BODY]);
         let header = match postcard::from_bytes::<([u8; 8], u32, Header)>(sector(0)) {
-            Ok((MAGIC, FORMAT, header)) if passes(0) && header.key == key => Some(header),
+            Ok((MAGIC, VERSION, header)) if passes(0) && header.key == key => Some(header),
             _ => None,
         };
         let table = 1..=blocks.div_ceil(SUMS_PER_SECTOR);

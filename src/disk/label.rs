@@ -3,14 +3,17 @@
 
 use super::Roster;
 use crate::io::{Access, Volume};
+use crate::text::Text;
 use crate::units::{KIB, MIB};
 use crc_fast::crc32_iscsi;
 use serde::{Deserialize, Serialize};
 use std::io::{self, IoSlice};
 use uuid::Uuid;
 
-/// The version of everything on a disk: labels, chunk files and metadata.
-pub const FORMAT: u32 = 1;
+/// The version of the label that is written. Every earlier one is read.
+const FORMAT: u32 = 2;
+/// The additions to that format which this program knows. A pool names one in its roster before it first uses it.
+const FEATURES: [&str; 0] = [];
 pub(super) const FILES: [&str; 2] = ["label.0", "label.1"];
 const LARGEST: u64 = 16 * MIB;
 /// Labels are padded to a multiple of this, so that a change seldom needs new space.
@@ -24,12 +27,22 @@ pub struct Label {
 
 #[derive(Debug, thiserror::Error)]
 pub enum LabelError {
-    #[error("it is in format {0}, and this keelfs knows formats up to {FORMAT}; upgrade keelfs")]
-    Newer(u32),
+    #[error("it needs {0}, which this keelfs does not know; upgrade keelfs")]
+    Newer(Text),
     #[error("its label is damaged")]
     Damaged,
     #[error("{0}")]
     Unreadable(#[from] io::Error),
+}
+
+/// Reads the features alone, since an unknown one may have changed the shape of the rest.
+fn require_known_features(body: &[u8]) -> Result<(), LabelError> {
+    let label: serde_json::Value = serde_json::from_slice(body).map_err(|_| LabelError::Damaged)?;
+    let mut features = label["roster"]["features"].as_array().into_iter().flatten();
+    match features.find(|feature| !FEATURES.iter().any(|known| feature == known)) {
+        Some(unknown) => Err(LabelError::Newer(format!("the feature {unknown}").into())),
+        None => Ok(()),
+    }
 }
 
 impl Label {
@@ -48,10 +61,11 @@ impl Label {
             return Err(LabelError::Damaged);
         };
         match (format.parse(), rest) {
-            (Ok(FORMAT), ["crc32c", sum]) if u32::from_str_radix(sum, 16) == Ok(crc32_iscsi(body)) => {
+            (Ok(1..=FORMAT), ["crc32c", sum]) if u32::from_str_radix(sum, 16) == Ok(crc32_iscsi(body)) => {
+                require_known_features(body)?;
                 serde_json::from_slice(body).map_err(|_| LabelError::Damaged)
             }
-            (Ok(format), _) if format > FORMAT => Err(LabelError::Newer(format)),
+            (Ok(format), _) if format > FORMAT => Err(LabelError::Newer(format!("format {format}").into())),
             _ => Err(LabelError::Damaged),
         }
     }
@@ -99,5 +113,19 @@ impl Label {
     /// Whether a folder holds labels at most.
     pub fn is_alone(volume: &dyn Volume) -> io::Result<bool> {
         Ok(volume.list(".")?.iter().all(|name| FILES.contains(&name.as_str())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pool_with_an_unknown_feature_is_refused_by_its_name() {
+        let mut label = Label { disk: Uuid::max(), roster: Roster::default() };
+        assert_eq!(Label::decode(&label.encode()).unwrap(), label);
+        label.roster.features.insert("teleport".into());
+        let refusal = Label::decode(&label.encode()).unwrap_err().to_string();
+        assert!(refusal.contains(r#"the feature "teleport""#) && refusal.contains("upgrade"), "{refusal}");
     }
 }

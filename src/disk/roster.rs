@@ -5,7 +5,7 @@ use crate::ids::{DiskId, SubclusterId};
 use crate::report::Mark;
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use uuid::Uuid;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,11 +31,26 @@ pub struct Member {
     pub away: bool,
     /// It may hold chunk files that nothing refers to.
     pub unswept: bool,
+    /// It lacks writes that it had taken, as an older image does. Its copies are doubtful until they are verified.
+    #[serde(default)]
+    pub behind: bool,
+    /// The last frame of the metadata when the pool was first mounted without it.
+    #[serde(default)]
+    pub left_at: Option<u64>,
+    /// It turned up with frames past `left_at`, so the pool that is mounted went on from an older state than its.
+    #[serde(default)]
+    pub ahead: bool,
+    /// Metadata was lost, so its unlisted chunk files may be all that is left of some file. They are not swept.
+    #[serde(default)]
+    pub keeps_unlisted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Roster {
     pub pool: Uuid,
+    /// The additions to the format that the pool uses. A program that does not know one refuses the pool.
+    #[serde(default)]
+    pub features: BTreeSet<String>,
     pub chunk_size: Geometry,
     /// Rises with every change.
     pub epoch: u64,

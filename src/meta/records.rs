@@ -1,4 +1,6 @@
 //! The table's values. They are stored with postcard, so the order of fields and variants is part of the format.
+//!
+//! A record's length is its version: a new field goes last, and is read with [`or_default`].
 
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Geometry, Outcome};
@@ -6,12 +8,17 @@ use crate::ids::{DiskId, Ino, Serial};
 use crate::plan::{Class, DiskSet};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
     postcard::from_bytes(bytes).map_err(|_| Fault::Corrupt)
+}
+
+/// Reads a field that older records end before.
+pub(super) fn or_default<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(rest: D) -> Result<T, D::Error> {
+    Ok(T::deserialize(rest).unwrap_or_default())
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Bytes {
@@ -111,6 +118,9 @@ pub struct Inode {
     pub copies: u8,
     /// `copies` was set here, and does not follow the directory above.
     pub copies_pinned: bool,
+    /// As `chattr` sets them, with the kernel's `FS_*_FL` values.
+    #[serde(deserialize_with = "or_default")]
+    pub flags: u32,
 }
 
 impl Inode {
@@ -177,6 +187,15 @@ pub struct Counters {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_inode_from_before_there_were_flags_has_none() {
+        let inode = Inode { flags: 0x10, ..Inode::born_now() };
+        let bytes = encode(&inode);
+        assert_eq!(decode(&bytes), Ok(inode.clone()));
+        assert_eq!(decode(&bytes[..bytes.len() - 1]), Ok(Inode { flags: 0, ..inode }));
+        assert_eq!(decode::<Inode>(&bytes[..bytes.len() - 2]), Err(Fault::Corrupt));
+    }
 
     #[test]
     fn times_before_1970_and_after_2038_keep_their_nanoseconds() {
