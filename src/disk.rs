@@ -1,6 +1,8 @@
 //! The disks: each one's identity, lock, space, health and pace, its chunk files, and the roster that they all carry.
 
+mod ballast;
 mod chunk_file;
+mod clock;
 mod device;
 mod discovery;
 mod fault;
@@ -12,10 +14,12 @@ mod label;
 mod ledger;
 mod members;
 mod redundancy;
+mod room;
 mod roster;
 mod shared;
 
 pub use chunk_file::FileName;
+pub use clock::Clock;
 pub use device::Disk;
 pub use discovery::{DiscoveryError, FOLDER, Found, Gathering, Probe, gather, probe};
 pub use fault::{Fault, Outcome};

@@ -1,6 +1,8 @@
 //! The chunk files of one disk: their names, their directories, and the ones kept open.
 
+use super::ballast::Ballast;
 use super::flow::Kind;
+use super::room::{DESCRIPTOR_TRIES, descriptor_rest};
 use super::{Disk, Fault, Lane, Outcome};
 use crate::ids::{ChunkKey, Ino, Serial};
 use crate::io::{Access, BLOCK, Handle, Pieces, Priority, Volume};
@@ -51,6 +53,8 @@ struct Directories {
 /// The pool's folder on an attached disk.
 pub(super) struct Folder {
     pub volume: Arc<dyn Volume>,
+    /// Held for the whole of a change to the ballast, and taken before the ledger.
+    pub ballast: Mutex<Ballast>,
     open: Mutex<LruCache<Serial, Arc<dyn Handle>>>,
     directories: Mutex<Directories>,
     /// Held for the whole of a sync of directories, so that nobody takes one under way for done.
@@ -70,10 +74,17 @@ impl Folder {
     pub fn new(volume: Arc<dyn Volume>) -> Folder {
         Folder {
             volume,
+            ballast: Mutex::default(),
             open: Mutex::new(LruCache::unbounded()),
             directories: Mutex::default(),
             syncing: Mutex::new(()),
         }
+    }
+
+    /// Closes the chunk files that are open only in case they are wanted again.
+    pub fn close_idle_files(&self) {
+        let idle = std::mem::replace(&mut *self.open.lock(), LruCache::unbounded());
+        drop(idle);
     }
 
     fn open(&self, name: FileName, access: Access, keep: usize) -> io::Result<Arc<dyn Handle>> {
@@ -126,7 +137,33 @@ impl Folder {
 
 impl Disk {
     fn files_to_keep(&self) -> usize {
-        (self.shared.settings().open_files as usize / self.shared.disk_count.load(Ordering::Relaxed).max(1)).max(2)
+        let disks = self.shared.disk_count.load(Ordering::Relaxed).max(1) as u64;
+        // The other half is for the files in use, the metadata and the daemon's own.
+        let allowed = (self.shared.descriptor_limit.load(Ordering::Relaxed) / 2).saturating_sub(disks);
+        (allowed.min(self.shared.settings().open_files.into()) / disks).max(1) as usize
+    }
+
+    /// Opens a file, and waits a moment for a descriptor if there is none.
+    async fn open_patiently(
+        self: &Arc<Self>,
+        lane: Lane,
+        open: impl Fn(&Folder) -> io::Result<Arc<dyn Handle>> + Clone + Send + 'static,
+    ) -> Outcome<Arc<dyn Handle>> {
+        for tries in 0..DESCRIPTOR_TRIES {
+            let open = open.clone();
+            let attempt = move |folder: &Folder| match open(folder) {
+                Err(error) if Fault::from(&error).is_process_limit() => {
+                    folder.close_idle_files();
+                    open(folder)
+                }
+                outcome => outcome,
+            };
+            match self.perform(Kind::Call, lane, attempt).await {
+                Err(fault) if fault.is_process_limit() => crate::io::sleep(descriptor_rest(tries)).await,
+                outcome => return outcome,
+            }
+        }
+        self.perform(Kind::Call, lane, open).await
     }
 
     pub async fn open_chunk(self: &Arc<Self>, name: FileName, lane: Lane) -> Outcome<Arc<dyn Handle>> {
@@ -135,7 +172,7 @@ impl Disk {
         }
         let access = Access { write: !self.shared.read_only, create: false, direct: true };
         let keep = self.files_to_keep();
-        self.perform(Kind::Call, lane, move |folder| match folder.open(name, access, keep) {
+        self.open_patiently(lane, move |folder| match folder.open(name, access, keep) {
             // A filesystem that turned read-only on an error can still give up its data.
             Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {
                 folder.volume.open(&name.path(), Access { write: false, ..access })
@@ -153,7 +190,7 @@ impl Disk {
         lane: Lane,
     ) -> Outcome<Arc<dyn Handle>> {
         let keep = self.files_to_keep();
-        self.perform(Kind::Call, lane, move |folder| {
+        self.open_patiently(lane, move |folder| {
             let file = folder.create(name, keep)?;
             allocate(&*file, &extents).map(|()| file)
         })
@@ -169,13 +206,18 @@ impl Disk {
         lane: Lane,
     ) -> Outcome {
         let kind = last.as_ref().map_or(Kind::Sync, |(_, pieces)| Kind::Write(pieces.len()));
+        let disk = self.clone();
         let name_lost = self.perform(kind, lane, move |folder| {
             last.map_or(Ok(()), |(offset, pieces)| file.write(&mut pieces.slices(), offset))?;
             file.sync()?;
+            disk.make_clock_due();
             if !is_new {
                 return Ok(None);
             }
-            let synced = folder.sync_names();
+            let mut synced = folder.sync_names();
+            if synced.as_ref().is_err_and(|error| Fault::from(error).is_process_limit()) {
+                synced = disk.insist(|| folder.sync_names());
+            }
             let failure = folder.directories.lock().failure;
             if failure.is_some() { Ok(failure) } else { synced.map(|()| None) }
         });

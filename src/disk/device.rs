@@ -3,7 +3,7 @@
 use super::chunk_file::Folder;
 use super::flow::{Admission, Flow, Kind};
 use super::ledger::Ledger;
-use super::{Condition, Fault, Lane, Outcome, Pace, Shared};
+use super::{Clock, Condition, Fault, Lane, Outcome, Pace, Shared};
 use crate::ids::DiskId;
 use crate::io::{self, BLOCK, Buffer, Handle, Payload, Pieces, Priority, Transfer, Volume, until};
 use crate::report::Traffic;
@@ -15,7 +15,7 @@ use futures_channel::oneshot;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Instant;
 
 const TRANSFERS_AT_ONCE: usize = 48;
@@ -51,6 +51,7 @@ pub struct Disk {
     pub reading_ahead: AtomicUsize,
     pub(super) shared: Arc<Shared>,
     pub(super) state: Mutex<State>,
+    clock_is_due: AtomicBool,
     transfers: Arc<Semaphore>,
     calls: Arc<Semaphore>,
     /// Keeps background requests in order while they wait for their moment.
@@ -114,6 +115,7 @@ impl Disk {
             reading_ahead: AtomicUsize::new(0),
             shared,
             state: Mutex::new(state),
+            clock_is_due: AtomicBool::new(false),
             transfers: Arc::new(Semaphore::new(TRANSFERS_AT_ONCE)),
             calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
             background_gate: async_lock::Mutex::new(()),
@@ -288,10 +290,22 @@ impl Disk {
 
     /// Asks the filesystem how full it is.
     pub async fn measure(self: &Arc<Self>) -> Outcome {
-        let counted = self.ledger.lock().taken;
-        let sample = self.call(Lane::Foreground, |volume| volume.space()).await?;
-        let ledger = &mut *self.ledger.lock();
-        (ledger.sample, ledger.taken) = (sample, ledger.taken.saturating_sub(counted));
-        Ok(())
+        self.sample(false).await
+    }
+
+    /// Has the clock written at the next chance.
+    pub fn make_clock_due(&self) {
+        self.clock_is_due.store(true, Ordering::SeqCst);
+        self.shared.chunks_synced.ring();
+    }
+
+    /// Writes the clock if chunks have been synced since it was last written. Returns whether it did.
+    pub async fn advance_clock(self: &Arc<Self>, clock: Clock) -> Outcome<bool> {
+        if !self.clock_is_due.swap(false, Ordering::SeqCst) {
+            return Ok(false);
+        }
+        let disk = self.clone();
+        let written = self.commit(Lane::Foreground, move |folder| disk.insist(|| clock.write(folder))).await;
+        written.inspect_err(|_| self.clock_is_due.store(true, Ordering::SeqCst)).map(|()| true)
     }
 }

@@ -1,6 +1,6 @@
 //! Finding a pool's disks from any one of them, and telling whose roster is the latest.
 
-use super::{Label, LabelError, Member, Roster, Shared};
+use super::{Clock, Label, LabelError, Member, Roster, Shared};
 use crate::ids::DiskId;
 use crate::io::{self, Host, Volume};
 use crate::text::Text;
@@ -25,8 +25,8 @@ pub enum DiscoveryError {
     Newer(Text, LabelError),
     #[error("{0} and {1} belong to different pools; name the disks of one pool")]
     TwoPools(Text, Text),
-    #[error("{0} and {1} are copies of the same disk; unmount one of them")]
-    Twins(Text, Text),
+    #[error("{older} and {newer} are copies of the same disk; unmount {older}, which is the older")]
+    Twins { older: Text, newer: Text },
     #[error(
         "{0} and {1} were written apart, and keelfs never merges them; save what you need of one with \
          `keelfs extract`, unmount its disks, and mount the other with `-o degraded`"
@@ -42,6 +42,7 @@ pub struct Found {
     pub path: Text,
     pub folder: Arc<dyn Volume>,
     pub label: Label,
+    pub clock: Clock,
 }
 
 pub type Probe = Result<Found, LabelError>;
@@ -51,7 +52,7 @@ pub async fn probe(shared: &Shared, host: &Arc<dyn Host>, path: &Path) -> Probe 
     let (host, path) = (host.clone(), path.to_owned());
     let look = shared.workers.compute(move || {
         let folder = host.attach(&path)?.enter(FOLDER)?;
-        Ok(Found { path: Text::from_path(path), label: Label::read(&*folder)?, folder })
+        Ok(Found { path: Text::from_path(path), label: Label::read(&*folder)?, clock: Clock::read(&*folder), folder })
     });
     let silence = || Err(std::io::Error::new(ErrorKind::TimedOut, "it does not answer").into());
     io::within(shared.settings().timeout, look).await.unwrap_or_else(silence)
@@ -60,6 +61,11 @@ pub async fn probe(shared: &Shared, host: &Arc<dyn Host>, path: &Path) -> Probe 
 impl Found {
     pub fn is(&self, member: &Member, roster: &Roster) -> bool {
         self.label.disk == member.uuid && roster.descends_from(&self.label.roster)
+    }
+
+    /// Of two copies of one disk, the one that was in use later is the greater.
+    pub fn recency(&self) -> impl Ord + use<> {
+        (self.clock, self.label.roster.recency())
     }
 
     pub async fn lock(&self) -> Result<(), DiscoveryError> {
@@ -119,17 +125,26 @@ impl Search<'_> {
         if let Some(first) = self.found.iter().find(|other| other.label.disk == found.label.disk) {
             // The same folder under two names is locked already; a copy of it is not.
             let is_copy = found.folder.try_lock().unwrap_or(false);
-            return if is_copy { Err(DiscoveryError::Twins(first.path.clone(), found.path)) } else { Ok(()) };
+            let [older, newer] = if found.recency() > first.recency() { [first, &found] } else { [&found, first] };
+            let (older, newer) = (older.path.clone(), newer.path.clone());
+            return if is_copy { Err(DiscoveryError::Twins { older, newer }) } else { Ok(()) };
         }
         found.lock().await?;
         let folder = found.folder.clone();
-        let label = self.shared.workers.compute(move || Label::read(&*folder)).await;
-        self.found.push(Found { label: label.map_err(|error| explain(&found.path.to_path(), error))?, ..found });
+        let (label, clock) = self.shared.workers.compute(move || (Label::read(&*folder), Clock::read(&*folder))).await;
+        let label = label.map_err(|error| explain(&found.path.to_path(), error))?;
+        self.found.push(Found { label, clock, ..found });
         Ok(())
     }
 
     fn latest(&self) -> &Found {
         self.found.iter().max_by_key(|found| found.label.roster.recency()).expect("the search began with one")
+    }
+
+    /// Whether a disk could be an older copy of one that is mounted elsewhere: only a clean stop leaves them all alike.
+    fn is_in_doubt(&self) -> bool {
+        let latest = &self.latest().label.roster;
+        !latest.clean || self.found.iter().any(|found| found.label.roster.recency() != latest.recency())
     }
 
     fn unseen(&self) -> Vec<Member> {
@@ -163,9 +178,11 @@ pub async fn gather(
     }
 
     let named = search.latest().label.roster.clone();
-    while let unseen @ [_, ..] = &search.unseen()[..] {
-        let mut probes = search.try_paths(unseen.iter().map(|member| member.path.to_path()).collect()).await;
-        if probes.is_empty() {
+    loop {
+        let unseen = search.unseen();
+        let last_paths = search.latest().label.roster.members.iter().map(|member| member.path.to_path());
+        let mut probes = search.try_paths(last_paths.collect()).await;
+        if probes.is_empty() && (!unseen.is_empty() || search.is_in_doubt()) {
             probes = search.try_paths(host.mountpoints()).await;
         }
         if probes.is_empty() {
@@ -175,7 +192,8 @@ pub async fn gather(
             match probe {
                 Ok(found) if found.label.roster.pool == named.pool => {
                     let related = named.descends_from(&found.label.roster) || found.label.roster.descends_from(&named);
-                    if (related || !one_half) && search.found.iter().all(|other| other.label.disk != found.label.disk) {
+                    let is_new = search.found.iter().all(|other| other.label.disk != found.label.disk);
+                    if !one_half || (related && is_new) {
                         search.take(found).await?;
                     }
                 }

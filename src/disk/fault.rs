@@ -24,10 +24,20 @@ pub enum Fault {
 pub type Outcome<T = ()> = Result<T, Fault>;
 
 impl Fault {
+    /// Whether this process ran short of descriptors or memory, which says nothing of any disk or file.
+    pub fn is_process_limit(self) -> bool {
+        matches!(self, Fault::System(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
+    }
+
+    /// Whether something ran out, so that the same call may succeed later.
+    pub fn is_shortage(self) -> bool {
+        self == Fault::NoSpace || self.is_process_limit()
+    }
+
     /// Whether it speaks against the disk, rather than against one file or this process.
     pub fn blames_disk(self) -> bool {
-        matches!(self, Fault::System(errno) if !matches!(errno,
-            Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::CANCELED | Errno::OPNOTSUPP | Errno::EXIST | Errno::NOTEMPTY))
+        let is_ours = |errno| matches!(errno, Errno::CANCELED | Errno::OPNOTSUPP | Errno::EXIST | Errno::NOTEMPTY);
+        matches!(self, Fault::System(errno) if !is_ours(errno)) && !self.is_process_limit()
     }
 }
 

@@ -84,8 +84,7 @@ impl Disk {
 
     pub(super) fn blame(&self, fault: Fault) {
         if fault == Fault::NoSpace {
-            let ledger = &mut *self.ledger.lock();
-            ledger.taken = ledger.taken.max(ledger.sample.available);
+            self.ledger.lock().note_full();
         }
         if !fault.blames_disk() {
             return;

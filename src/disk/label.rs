@@ -1,7 +1,7 @@
 //! A disk's label: who it is, and the roster. It is kept twice and rewritten in place, one after the other, so that it
 //! survives a power cut, a bad sector and a full disk.
 
-use super::Roster;
+use super::{Roster, ballast, clock};
 use crate::io::{Access, Volume};
 use crate::text::Text;
 use crate::units::{KIB, MIB};
@@ -33,6 +33,10 @@ pub enum LabelError {
     Damaged,
     #[error("{0}")]
     Unreadable(#[from] io::Error),
+}
+
+fn holds_no_data(name: &str) -> bool {
+    FILES.contains(&name) || name == ballast::FILE || name == clock::FILE
 }
 
 /// Reads the features alone, since an unknown one may have changed the shape of the rest.
@@ -106,13 +110,14 @@ impl Label {
         volume.sync_dir(".")
     }
 
+    /// Removes the ballast and the clock too.
     pub fn remove(volume: &dyn Volume) -> io::Result<()> {
-        volume.list(".")?.iter().filter(|name| FILES.contains(&name.as_str())).try_for_each(|name| volume.remove(name))
+        volume.list(".")?.iter().filter(|name| holds_no_data(name)).try_for_each(|name| volume.remove(name))
     }
 
-    /// Whether a folder holds labels at most.
+    /// Whether a folder holds no more than [`Label::remove`] removes.
     pub fn is_alone(volume: &dyn Volume) -> io::Result<bool> {
-        Ok(volume.list(".")?.iter().all(|name| FILES.contains(&name.as_str())))
+        Ok(volume.list(".")?.iter().all(|name| holds_no_data(name)))
     }
 }
 

@@ -27,6 +27,7 @@ impl Members {
     pub async fn assemble(shared: Arc<Shared>, host: Arc<dyn Host>, gathering: Gathering) -> Arc<Members> {
         let Gathering { mut roster, present, .. } = gathering;
         let (disks, changing, next_serial) = Default::default();
+        shared.descriptor_limit.store(host.descriptor_limit(), Ordering::Relaxed);
         let members = Members { shared, host, roster: RwLock::default(), disks, changing, next_serial };
         for member in &mut roster.members {
             let found = present.get(&member.id).filter(|_| !member.offline);
@@ -38,6 +39,13 @@ impl Members {
         Arc::new(members)
     }
 
+    /// Notes what opening the pool has shown. It reaches the disks when the session begins, if one does.
+    pub fn amend_before_session(&self, edit: impl FnOnce(&mut Roster)) {
+        let mut roster = Roster::clone(&self.roster());
+        edit(&mut roster);
+        self.adopt(roster);
+    }
+
     /// Records that a daemon has the pool, which must come before any other write.
     pub async fn begin_session(&self) -> Outcome {
         self.change(|roster| {
@@ -46,6 +54,7 @@ impl Members {
         })
         .await?;
         self.next_serial.store(self.roster().epoch << SERIAL_BITS, Ordering::Relaxed);
+        self.measure().await;
         Ok(())
     }
 
@@ -86,12 +95,16 @@ impl Members {
         Usage { capacity: if usage.capacity == 0 { member.capacity } else { usage.capacity }, ..usage }
     }
 
-    /// Samples the space of every disk that answers.
+    /// Samples the space of every disk that answers, and once the session has begun, adjusts its ballast.
     pub async fn measure(&self) {
-        let disks = self.disks();
+        let (disks, roster) = (self.disks(), self.roster());
+        let is_in_session = self.next_serial.load(Ordering::Relaxed) > 0;
+        let sample = async |disk: &Arc<Disk>| {
+            disk.sample(is_in_session && disk.condition().is_writable() && roster.member(disk.id).is_some()).await
+        };
         let responsive =
             disks.iter().filter(|disk| disk.condition() != Condition::Slow && disk.condition().is_reachable());
-        join_all(responsive.map(|disk| io::either(disk.measure(), disk.stalls(false))).collect::<Vec<_>>()).await;
+        join_all(responsive.map(|disk| io::either(sample(disk), disk.stalls(false))).collect::<Vec<_>>()).await;
         for fellows in self.by_filesystem() {
             for disk in &fellows {
                 let ledger = &mut *disk.ledger.lock();
@@ -104,7 +117,7 @@ impl Members {
     pub fn by_filesystem(&self) -> Vec<Vec<Arc<Disk>>> {
         let mut filesystems: BTreeMap<u64, Vec<_>> = BTreeMap::new();
         for disk in self.disks().into_iter().filter(|disk| disk.condition() != Condition::Absent) {
-            let device = disk.ledger.lock().sample.device;
+            let device = disk.ledger.lock().device();
             filesystems.entry(device).or_default().push(disk);
         }
         filesystems.into_values().collect()
@@ -113,6 +126,7 @@ impl Members {
     fn adopt(&self, roster: Roster) {
         *self.shared.settings.write() = Arc::new(Settings::with(&roster.settings));
         self.shared.disk_count.store(roster.members.len(), Ordering::Relaxed);
+        self.disks().iter().for_each(|disk| disk.ledger.lock().holds_replica = roster.replicas.contains(&disk.id));
         *self.roster.write() = Arc::new(roster);
         self.shared.news.ring();
     }
@@ -153,6 +167,7 @@ impl Members {
                 let member = &mut roster.members[number];
                 (member.away, member.damaged, member.capacity) = (away, disk.is_damaged(), capacity);
                 member.unswept |= away;
+                (member.left_at, member.ahead) = (member.left_at.filter(|_| away), member.ahead && away);
             }
             if std::mem::take(&mut branch) && !roster.tentative {
                 roster.lineage.push(uuid::Uuid::new_v4().as_u64_pair().0 >> 12);
@@ -181,7 +196,8 @@ impl Members {
         let disks: Vec<_> = present.iter().map(|member| self.disk(member.id)).collect();
         let writes = disks.iter().zip(&present).map(|(disk, member)| {
             let label = Label { disk: member.uuid, roster: roster.clone() };
-            (disk, disk.commit(Lane::Foreground, move |folder| label.write(folder)))
+            let disk_there = disk.clone();
+            (disk, disk.commit(Lane::Foreground, move |folder| disk_there.insist(|| label.write(folder))))
         });
         let outcomes = on_all(writes.collect()).await;
         if !outcomes.iter().any(Result::is_ok) {

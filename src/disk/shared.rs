@@ -4,13 +4,16 @@ use crate::io::{Bell, Workers};
 use crate::settings::Settings;
 use parking_lot::RwLock;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 pub struct Shared {
     pub workers: Arc<Workers>,
     pub read_only: bool,
     /// Rung when a disk's condition changes, or something else may call for background work.
     pub news: Bell,
+    /// Rung when some disk's clock is due.
+    pub chunks_synced: Bell,
+    pub(super) descriptor_limit: AtomicU64,
     pub(super) settings: RwLock<Arc<Settings>>,
     pub(super) disk_count: AtomicUsize,
 }
@@ -21,6 +24,8 @@ impl Shared {
             workers,
             read_only,
             news: Bell::default(),
+            chunks_synced: Bell::default(),
+            descriptor_limit: u64::MAX.into(),
             settings: Default::default(),
             disk_count: 1.into(),
         })

@@ -35,6 +35,10 @@ impl Host for RealHost {
         (self.mountpoints)()
     }
 
+    fn descriptor_limit(&self) -> u64 {
+        rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
+    }
+
     fn recall(&self, name: &str) -> io::Result<Vec<u8>> {
         std::fs::read(self.state_dir.join(name))
     }
@@ -83,6 +87,10 @@ impl Volume for Directory {
         Ok(fs::unlinkat(&self.0, name, AtFlags::empty())?)
     }
 
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(fs::renameat(&self.0, from, &self.0, to)?)
+    }
+
     fn remove_dir(&self, name: &str) -> io::Result<()> {
         Ok(fs::unlinkat(&self.0, name, AtFlags::REMOVEDIR)?)
     }
@@ -105,10 +113,10 @@ impl Volume for Directory {
         let device = fs::fstat(&self.0)?.st_dev;
         // A filesystem with no size of its own, such as ramfs, reports zeros.
         let available = if space.f_blocks == 0 { 1 << 50 } else { space.f_bavail * space.f_frsize };
-        let out_of_inodes = space.f_files > 0 && space.f_favail == 0;
         Ok(Space {
             used: space.f_blocks.saturating_sub(space.f_bfree) * space.f_frsize,
-            available: if out_of_inodes { 0 } else { available },
+            available,
+            inodes: (space.f_files > 0).then_some(space.f_favail),
             device,
         })
     }
@@ -168,6 +176,10 @@ impl Handle for OpenFile {
 
     fn size(&self) -> io::Result<u64> {
         Ok(fs::fstat(&self.file)?.st_size as u64)
+    }
+
+    fn allocated(&self) -> io::Result<u64> {
+        Ok(fs::fstat(&self.file)?.st_blocks as u64 * 512)
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {

@@ -9,6 +9,8 @@ pub trait Host: Send + Sync {
     fn attach(&self, directory: &Path) -> io::Result<Arc<dyn Volume>>;
     /// Where a disk that has changed its path may be found.
     fn mountpoints(&self) -> Vec<PathBuf>;
+    /// How many files this process may have open.
+    fn descriptor_limit(&self) -> u64;
     /// A note that the host keeps apart from the disks.
     fn recall(&self, name: &str) -> io::Result<Vec<u8>>;
     /// Replaces a note, durably.
@@ -27,6 +29,8 @@ pub struct Access {
 pub struct Space {
     pub used: u64,
     pub available: u64,
+    /// Free inodes, where the filesystem has a fixed number.
+    pub inodes: Option<u64>,
     /// Equal for directories on one filesystem.
     pub device: u64,
 }
@@ -37,6 +41,8 @@ pub trait Volume: Send + Sync {
     fn open(&self, name: &str, access: Access) -> io::Result<Arc<dyn Handle>>;
     fn make_dir(&self, name: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// Replaces `to` in one step.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove_dir(&self, name: &str) -> io::Result<()>;
     /// Makes a directory's entries durable.
     fn sync_dir(&self, name: &str) -> io::Result<()>;
@@ -57,6 +63,8 @@ pub trait Handle: Send + Sync {
     /// Makes data and length durable.
     fn sync(&self) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
+    /// The room that it takes on its disk.
+    fn allocated(&self) -> io::Result<u64>;
     fn resize(&self, size: u64) -> io::Result<()>;
     fn allocate(&self, offset: u64, len: u64) -> io::Result<()>;
     fn punch(&self, offset: u64, len: u64) -> io::Result<()>;

@@ -20,6 +20,8 @@ pub struct Drive {
     visible: Arc<Names>,
     durable: Arc<Names>,
     files: Vec<Arc<File>>,
+    /// What another program keeps there.
+    pub neighbour: u64,
 }
 
 pub fn parent(path: &str) -> &str {
@@ -68,6 +70,18 @@ impl Drive {
         Arc::make_mut(&mut self.visible).remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
     }
 
+    pub fn rename(&mut self, from: &str, to: &str) -> Result<()> {
+        let entry = Entry::File(self.find(from)?);
+        let names = Arc::make_mut(&mut self.visible);
+        names.remove(from);
+        names.insert(to.into(), entry);
+        Ok(())
+    }
+
+    pub fn used(&self) -> u64 {
+        self.neighbour + self.named_files().map(|(_, number)| self.files[number].room_taken()).sum::<u64>()
+    }
+
     pub fn list(&self, directory: &str) -> Result<Vec<String>> {
         self.require_directory(directory)?;
         let children = self.visible.keys().filter(|path| parent(path) == directory);
@@ -112,6 +126,6 @@ impl Drive {
             names.insert(path.clone(), entry);
         }
         let names = Arc::new(names);
-        Drive { visible: names.clone(), durable: names, files }
+        Drive { visible: names.clone(), durable: names, files, neighbour: self.neighbour }
     }
 }

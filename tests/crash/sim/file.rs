@@ -1,6 +1,7 @@
 //! A file as it reads, as it is on the platter, and the changes between the two.
 
 use fastrand::Rng;
+use keelfs::blocks::{BlockSet, Run};
 use keelfs::io::BLOCK;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,11 +15,17 @@ fn split(range: Range<usize>, unit: usize) -> impl Iterator<Item = Range<usize>>
         .map(move |number| range.start.max(number * unit)..range.end.min((number + 1) * unit))
 }
 
+pub fn blocks_of(offset: usize, len: usize) -> Run {
+    (offset / BLOCK) as u32..(offset + len).div_ceil(BLOCK) as u32
+}
+
 /// Sparse, with shared pages, so that a snapshot at every I/O is cheap.
 #[derive(Clone, Default)]
 pub struct Image {
     pub len: usize,
     pages: BTreeMap<usize, Arc<[u8; BLOCK]>>,
+    /// The blocks that take room.
+    pub allocated: BlockSet,
 }
 
 impl Image {
@@ -38,10 +45,6 @@ impl Image {
         bytes
     }
 
-    pub fn stored_bytes(&self) -> usize {
-        self.pages.len() * BLOCK
-    }
-
     /// Leaves the length alone, which reaches a disk apart from the data.
     fn put(&mut self, bytes: &[u8], offset: usize) {
         for part in split(offset..offset + bytes.len(), BLOCK) {
@@ -56,6 +59,7 @@ impl Image {
     fn resize(&mut self, len: usize) {
         self.pages.split_off(&len.div_ceil(BLOCK));
         self.put(&[0; BLOCK][..len.next_multiple_of(BLOCK) - len], len);
+        self.allocated.remove(len.div_ceil(BLOCK) as u32..u32::MAX);
         self.len = len;
     }
 
@@ -63,6 +67,8 @@ impl Image {
         match change {
             Change::Data(offset, bytes) => self.put(bytes, *offset),
             Change::Length(len) => self.resize(*len),
+            Change::Allocate(run) => self.allocated.insert(run.clone()),
+            Change::Free(run) => self.allocated.remove(run.clone()),
         }
     }
 }
@@ -71,6 +77,8 @@ impl Image {
 enum Change {
     Data(usize, Arc<Vec<u8>>),
     Length(usize),
+    Allocate(Run),
+    Free(Run),
 }
 
 #[derive(Clone, Default)]
@@ -78,6 +86,10 @@ pub struct File {
     pub visible: Image,
     durable: Image,
     unsynced: Vec<Change>,
+    /// Allocated, and not yet written.
+    pub unwritten: BlockSet,
+    /// Old blocks that a filesystem which copies on write keeps until the file is synced.
+    pub superseded: u32,
 }
 
 impl File {
@@ -101,17 +113,29 @@ impl File {
         self.change(Change::Data(offset, bytes.into()));
     }
 
+    pub fn allocate(&mut self, run: Run) {
+        if !self.visible.allocated.gaps(run.clone()).is_empty() {
+            self.change(Change::Allocate(run));
+        }
+    }
+
     pub fn punch(&mut self, offset: usize, len: usize) {
         self.change(Change::Data(offset, vec![0; len].into()));
+        self.change(Change::Free(blocks_of(offset, len)));
+    }
+
+    pub fn room_taken(&self) -> u64 {
+        u64::from(self.visible.allocated.count() + self.superseded) * BLOCK as u64
     }
 
     pub fn sync(&mut self) {
+        self.superseded = 0;
         self.unsynced.drain(..).for_each(|change| self.durable.apply(&change));
     }
 
     /// As on Linux, the data counts as written from then on, and stays readable for as long as it is cached.
     pub fn fail_sync(&mut self) {
-        self.unsynced.retain(|change| matches!(change, Change::Length(_)));
+        self.unsynced.retain(|change| !matches!(change, Change::Data(..)));
     }
 
     pub fn uncache(&mut self) {
@@ -131,9 +155,11 @@ impl File {
                 }
                 Change::Length(len) if rng.bool() => image.resize(*len),
                 Change::Length(_) => {}
+                // A journal keeps these in step with the lengths.
+                Change::Allocate(_) | Change::Free(_) => image.apply(change),
             }
         }
         image.resize(image.len);
-        File { visible: image.clone(), durable: image, unsynced: Vec::new() }
+        File { visible: image.clone(), durable: image, unwritten: self.unwritten.clone(), ..File::default() }
     }
 }

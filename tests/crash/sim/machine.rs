@@ -24,6 +24,8 @@ pub enum Part {
     Log,
     Store,
     Label,
+    Clock,
+    Ballast,
     Folder,
     DiskRoot,
     HostNote,
@@ -38,11 +40,25 @@ impl Part {
             [FOLDER, "chunks", _] => Part::ChunkDirectory,
             [FOLDER, "chunks", _, _] => Part::Chunk,
             [FOLDER, "log.0" | "log.1"] => Part::Log,
-            [FOLDER, "meta.redb"] => Part::Store,
+            [FOLDER, "meta.redb" | "meta.new"] => Part::Store,
+            [FOLDER, "clock"] => Part::Clock,
+            [FOLDER, "ballast"] => Part::Ballast,
             [FOLDER, "label.0" | "label.1"] => Part::Label,
             _ => panic!("{path} is no known part of a pool"),
         }
     }
+}
+
+/// How the disks' filesystems spend their room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Filesystem {
+    /// As ext4 and XFS.
+    #[default]
+    InPlace,
+    /// As btrfs: an overwrite needs room, and `statvfs` shows more than there is.
+    CopyOnWrite,
+    /// As ZFS: it copies on write too, zeros take no room, and `fallocate` sets nothing aside.
+    Compressing,
 }
 
 /// All that outlives the daemon. A machine started on it as it stands is the one that `kill -9` leaves.
@@ -51,6 +67,10 @@ pub struct State {
     pub drives: [Drive; DISKS],
     pub notes: BTreeMap<String, Vec<u8>>,
     pub durable_notes: BTreeMap<String, Vec<u8>>,
+    pub filesystem: Filesystem,
+    /// Of each disk, where it is not 64 MiB.
+    pub capacity: Option<u64>,
+    pub descriptor_limit: Option<u64>,
     /// The filesystems refuse O_DIRECT.
     pub buffered: bool,
     /// Syncs of this part report success and do nothing.
@@ -61,6 +81,10 @@ impl State {
     pub fn after_power_cut(&self, rng: &mut Rng) -> State {
         let drives = self.drives.each_ref().map(|drive| drive.after_power_cut(rng));
         State { drives, notes: self.durable_notes.clone(), ..self.clone() }
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.capacity.unwrap_or(64 << 20)
     }
 
     pub fn chunk_files(&self, disk: usize) -> Vec<FileName> {
@@ -110,6 +134,8 @@ pub struct Hardware {
     pub hung: Option<usize>,
     /// While there is a list, it gets the state before each change to a disk.
     pub crash_points: Option<Vec<State>>,
+    /// Each open file holds a reference.
+    pub(super) descriptors: Arc<()>,
     touches: Vec<(Touch, FileName)>,
 }
 
@@ -122,6 +148,13 @@ impl Hardware {
 
     pub(super) fn note_touch(&mut self, touch: Touch, path: &str) {
         self.touches.extend(chunk_name(path).map(|name| (touch, name)));
+    }
+
+    pub(super) fn take_descriptor(&self) -> std::io::Result<Arc<()>> {
+        match self.state.descriptor_limit {
+            Some(limit) if Arc::strong_count(&self.descriptors) as u64 > limit => Err(Errno::MFILE.into()),
+            _ => Ok(self.descriptors.clone()),
+        }
     }
 
     /// Fails a call if a failure is due. A full disk can still be read.
@@ -152,6 +185,11 @@ impl Machine {
 
     pub fn hardware(&self) -> MutexGuard<'_, Hardware> {
         self.0.lock()
+    }
+
+    pub(super) fn filesystems(&self) -> (u64, Filesystem) {
+        let state = &self.hardware().state;
+        (state.capacity(), state.filesystem)
     }
 
     pub fn state(&self) -> State {

@@ -1,7 +1,8 @@
 //! The simulated machine as the engine sees it.
 
 use super::drive::{Drive, parent};
-use super::file::File;
+use super::file::{File, blocks_of};
+use super::machine::Filesystem;
 use super::{Machine, Part, Touch};
 use keelfs::io::{Access, BLOCK, Handle, Host, Space, Volume};
 use std::io::{ErrorKind, IoSlice, Result};
@@ -10,7 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-const CAPACITY: u64 = 64 << 20;
+/// What a filesystem that copies on write shows as free, and does not have.
+const PHANTOM_ROOM: u64 = 12 << 20;
 
 impl Host for Machine {
     fn attach(&self, directory: &Path) -> Result<Arc<dyn Volume>> {
@@ -21,6 +23,10 @@ impl Host for Machine {
 
     fn mountpoints(&self) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    fn descriptor_limit(&self) -> u64 {
+        self.hardware().state.descriptor_limit.unwrap_or(u64::MAX)
     }
 
     fn recall(&self, name: &str) -> Result<Vec<u8>> {
@@ -91,7 +97,7 @@ impl Volume for Place {
     }
 
     fn open(&self, name: &str, access: Access) -> Result<Arc<dyn Handle>> {
-        let place = self.join(name);
+        let (place, descriptor) = (self.join(name), self.machine.hardware().take_descriptor()?);
         let number = match self.look(|drive| drive.find(&place.path)) {
             Err(error) if access.create && error.kind() == ErrorKind::NotFound => {
                 self.machine.hardware().note_touch(Touch::Create, &place.path);
@@ -100,7 +106,7 @@ impl Volume for Place {
             found => found?,
         };
         let direct = access.direct && !self.machine.hardware().state.buffered;
-        Ok(Arc::new(OpenFile { place, number, access: Access { direct, ..access } }))
+        Ok(Arc::new(OpenFile { place, number, access: Access { direct, ..access }, _descriptor: descriptor }))
     }
 
     fn make_dir(&self, name: &str) -> Result<()> {
@@ -111,12 +117,16 @@ impl Volume for Place {
         self.change(|drive| drive.remove(&self.join(name).path))
     }
 
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.change(|drive| drive.rename(&self.join(from).path, &self.join(to).path))
+    }
+
     fn remove_dir(&self, name: &str) -> Result<()> {
         self.remove(name)
     }
 
     fn sync_dir(&self, name: &str) -> Result<()> {
-        let place = self.join(name);
+        let (place, _descriptor) = (self.join(name), self.machine.hardware().take_descriptor()?);
         self.look(|drive| drive.require_directory(&place.path))?;
         place.sync(|drive| drive.sync_dir(&place.path))
     }
@@ -126,9 +136,11 @@ impl Volume for Place {
     }
 
     fn space(&self) -> Result<Space> {
+        let (capacity, filesystem) = self.machine.filesystems();
         self.look(|drive| {
-            let used = drive.named_files().map(|(_, number)| drive.file(number).visible.stored_bytes() as u64).sum();
-            Ok(Space { used, available: CAPACITY - used, device: self.disk as u64 })
+            let used =
+                drive.used().saturating_sub(if filesystem == Filesystem::CopyOnWrite { PHANTOM_ROOM } else { 0 });
+            Ok(Space { used, available: capacity.saturating_sub(used), inodes: None, device: self.disk as u64 })
         })
     }
 
@@ -144,12 +156,23 @@ struct OpenFile {
     place: Place,
     number: usize,
     access: Access,
+    _descriptor: Arc<()>,
 }
 
 impl OpenFile {
     fn change(&self, change: impl FnOnce(&mut File)) -> Result<()> {
+        self.take_room(|_| 0, change)
+    }
+
+    /// Makes a change for which the filesystem must find some blocks.
+    fn take_room(&self, blocks: impl FnOnce(&File) -> u32, change: impl FnOnce(&mut File)) -> Result<()> {
         assert!(self.access.write, "{} was opened for reading", self.place.path);
+        let (capacity, _) = self.place.machine.filesystems();
         self.place.change(|drive| {
+            let bytes = u64::from(blocks(drive.file(self.number))) * BLOCK as u64;
+            if bytes > 0 && drive.used() + bytes > capacity {
+                return Err(rustix::io::Errno::NOSPC.into());
+            }
             change(drive.file_mut(self.number));
             Ok(())
         })
@@ -182,7 +205,23 @@ impl Handle for OpenFile {
     fn write(&self, pieces: &mut [IoSlice<'_>], offset: u64) -> Result<()> {
         let bytes = pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat();
         self.require_alignment(offset, bytes.len());
-        self.change(|file| file.write(bytes, offset as usize))
+        let (run, (_, filesystem)) = (blocks_of(offset as usize, bytes.len()), self.place.machine.filesystems());
+        if filesystem == Filesystem::Compressing && bytes.iter().all(|byte| *byte == 0) {
+            return self.change(|file| file.write(bytes, offset as usize));
+        }
+        let superseded = |file: &File| match filesystem {
+            Filesystem::InPlace => 0,
+            _ => file.visible.allocated.within(run.clone()).without(&file.unwritten).count(),
+        };
+        self.take_room(
+            |file| file.visible.allocated.gaps(run.clone()).count() + superseded(file),
+            |file| {
+                file.superseded += superseded(file);
+                file.unwritten.remove(run.clone());
+                file.write(bytes, offset as usize);
+                file.allocate(run.clone());
+            },
+        )
     }
 
     fn sync(&self) -> Result<()> {
@@ -198,12 +237,28 @@ impl Handle for OpenFile {
         self.place.look(|drive| Ok(drive.file(self.number).visible.len as u64))
     }
 
+    fn allocated(&self) -> Result<u64> {
+        self.place.look(|drive| Ok(drive.file(self.number).room_taken()))
+    }
+
     fn resize(&self, size: u64) -> Result<()> {
         self.change(|file| file.resize(size as usize))
     }
 
     fn allocate(&self, offset: u64, len: u64) -> Result<()> {
-        self.change(|file| file.extend_to((offset + len) as usize))
+        let run = match self.place.machine.filesystems() {
+            (_, Filesystem::Compressing) => 0..0,
+            _ => blocks_of(offset as usize, len as usize),
+        };
+        let new = |file: &File| file.visible.allocated.gaps(run.clone());
+        self.take_room(
+            |file| new(file).count(),
+            |file| {
+                file.unwritten = new(file).with(&file.unwritten);
+                file.extend_to((offset + len) as usize);
+                file.allocate(run.clone());
+            },
+        )
     }
 
     fn punch(&self, offset: u64, len: u64) -> Result<()> {
