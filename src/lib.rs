@@ -22,6 +22,7 @@ pub mod io;
 pub mod plan;
 
 pub mod blocks;
+pub mod events;
 pub mod ids;
 pub mod report;
 pub mod settings;

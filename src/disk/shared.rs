@@ -1,5 +1,6 @@
 //! What all the disks of a pool have in common.
 
+use crate::events::Recorder;
 use crate::io::{Bell, Workers};
 use crate::settings::Settings;
 use parking_lot::RwLock;
@@ -9,6 +10,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 pub struct Shared {
     pub workers: Arc<Workers>,
     pub read_only: bool,
+    /// For whatever the operator should be able to look up later.
+    pub events: Recorder,
     /// Rung when a disk's condition changes, or something else may call for background work.
     pub news: Bell,
     /// Rung when some disk's clock is due.
@@ -23,6 +26,7 @@ impl Shared {
         Arc::new(Shared {
             workers,
             read_only,
+            events: Recorder::default(),
             news: Bell::default(),
             chunks_synced: Bell::default(),
             descriptor_limit: u64::MAX.into(),
