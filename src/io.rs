@@ -6,9 +6,11 @@ mod pieces;
 #[allow(unsafe_code)]
 mod raw;
 mod signal;
+mod stopwatch;
 mod timer;
 mod transfer;
 mod unwind;
+mod vitals;
 mod volume;
 mod workers;
 
@@ -17,10 +19,11 @@ pub use pieces::Pieces;
 pub use raw::buffer::Buffer;
 pub use raw::priority::Priority;
 pub use signal::{Bell, Latch, either, finish_all, until};
+pub use stopwatch::{Stopwatch, run_for, within_running};
 pub use timer::{sleep, within};
 pub use transfer::{Payload, Transfer};
 pub use unwind::{contain, panic_is_contained};
-pub use volume::{Access, Handle, Host, Space, Volume};
+pub use volume::{Access, Ailment, Handle, Host, Space, Volume};
 pub use workers::{Backend, Workers};
 
 /// The unit of checksums and of direct I/O.

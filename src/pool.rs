@@ -12,6 +12,7 @@ mod file_read;
 mod file_shape;
 mod file_write;
 mod held;
+mod history;
 mod memory;
 mod moves;
 mod node;
@@ -31,6 +32,7 @@ mod write_back;
 
 pub use file_shape::Seek;
 pub use file_write::Incoming;
+pub use history::History;
 pub use moves::{Order, Staged};
 pub use node::{Attributes, Node};
 pub use open::{Access, OpenError};
@@ -49,6 +51,7 @@ use std::sync::atomic::AtomicU64;
 pub struct Pool {
     pub members: Arc<Members>,
     pub meta: Arc<Meta>,
+    pub history: History,
     pub workers: Arc<Workers>,
     pub geometry: Geometry,
     /// Blocks that a crash left with no checksum to compare with.

@@ -1,11 +1,13 @@
 //! One member disk. All its I/O passes through here, to be limited, paced and counted.
 
 use super::chunk_file::Folder;
+use super::errors::ErrorRecord;
 use super::flow::{Admission, Flow, Kind};
 use super::ledger::Ledger;
 use super::{Clock, Condition, Fault, Lane, Outcome, Pace, Shared};
+use crate::events::{self, Level};
 use crate::ids::DiskId;
-use crate::io::{self, BLOCK, Buffer, Handle, Payload, Pieces, Priority, Transfer, Volume, until};
+use crate::io::{self, BLOCK, Buffer, Handle, Payload, Pieces, Priority, Stopwatch, Transfer, Volume, until};
 use crate::report::Traffic;
 use crate::text::Text;
 use async_lock::{Semaphore, SemaphoreGuardArc};
@@ -15,7 +17,7 @@ use futures_channel::oneshot;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Instant;
 
 const TRANSFERS_AT_ONCE: usize = 48;
@@ -30,15 +32,15 @@ pub(super) struct State {
     pub slow: bool,
     pub hung: bool,
     pub damaged: bool,
-    pub out_since: Instant,
+    pub unmounted: bool,
+    pub out_since: Option<Stopwatch>,
     pub recent_errors: VecDeque<Instant>,
-    pub errors: u64,
+    pub errors: ErrorRecord,
 }
 
 pub struct Disk {
     pub id: DiskId,
     pub ledger: Mutex<Ledger>,
-    pub checksum_errors: AtomicU64,
     /// Bounds the chunk files that writers hold open at once.
     pub writers: Semaphore,
     /// Lets long writes go one after the other, which spares a drive's arm.
@@ -75,8 +77,8 @@ impl<T> Ticket<T> {
         state.flow.end(self.number, Instant::now());
         // Only once every old request has ended, or a late write could land on top of a newer one.
         if state.hung && state.flow.load() == 0 {
-            log::info!("disk {} answers again", state.path);
-            (state.hung, state.slow) = (false, false);
+            disk.tell(&state, Level::Info, events::Kind::Disk, "answers again");
+            (state.hung, state.slow, state.out_since) = (false, false, None);
             disk.announce();
         }
         drop(state);
@@ -100,14 +102,14 @@ impl Disk {
             slow: false,
             hung: false,
             damaged: false,
-            out_since: now,
+            unmounted: false,
+            out_since: None,
             recent_errors: VecDeque::new(),
-            errors: 0,
+            errors: ErrorRecord::default(),
         };
         Arc::new(Disk {
             id,
             ledger: Mutex::default(),
-            checksum_errors: AtomicU64::new(0),
             writers: Semaphore::new(8),
             streams: Semaphore::new(2),
             read_stream: async_lock::Mutex::new(()),
@@ -124,10 +126,11 @@ impl Disk {
         })
     }
 
-    /// Takes the pool's folder on this disk, already locked, into use with a clean record.
+    /// Takes the pool's folder on this disk, already locked, into use. Past errors do not keep it damaged.
     pub fn attach(&self, path: Text, volume: Arc<dyn Volume>) {
         let mut state = self.state.lock();
         (state.path, state.folder, state.damaged) = (path, Some(Arc::new(Folder::new(volume))), false);
+        (state.unmounted, state.out_since) = (false, None);
         state.tenure += 1;
         state.recent_errors.clear();
         self.announce();

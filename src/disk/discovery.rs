@@ -55,7 +55,7 @@ pub async fn probe(shared: &Shared, host: &Arc<dyn Host>, path: &Path) -> Probe 
         Ok(Found { path: Text::from_path(path), label: Label::read(&*folder)?, clock: Clock::read(&*folder), folder })
     });
     let silence = || Err(std::io::Error::new(ErrorKind::TimedOut, "it does not answer").into());
-    io::within(shared.settings().timeout, look).await.unwrap_or_else(silence)
+    io::within_running(shared.settings().timeout, look).await.unwrap_or_else(silence)
 }
 
 impl Found {

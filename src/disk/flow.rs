@@ -63,7 +63,7 @@ struct Request {
 }
 
 /// How long requests have waited in vain.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Silence {
     /// With no answer to any request.
     pub total: Duration,
@@ -71,6 +71,17 @@ pub struct Silence {
     pub partial: Duration,
     /// Like `total`, but counting requests in the idle class, which the scheduler may starve.
     pub with_idle: Duration,
+}
+
+impl Silence {
+    /// The silence that counts against the disk, once the daemon has run for `ran` more and the clock shows `seen`.
+    pub fn go_on(self, ran: Duration, seen: Silence) -> Silence {
+        Silence {
+            total: seen.total.min(self.total + ran),
+            partial: seen.partial.min(self.partial + ran),
+            with_idle: seen.with_idle.min(self.with_idle + ran),
+        }
+    }
 }
 
 pub enum Admission {
@@ -294,6 +305,18 @@ mod tests {
         flow.begin(Kind::Write(BLOCK), Lane::Foreground, Priority::Foreground, start);
         let now = serve(&mut flow, Kind::Read(BLOCK), Lane::Foreground, start, 30_000);
         assert_eq!((flow.silence(now).total.as_secs(), flow.silence(now).partial.as_secs()), (0, 30));
+    }
+
+    #[test]
+    fn silence_grows_only_while_the_daemon_runs_and_ends_with_an_answer() {
+        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let mut flow = Flow::new(start);
+        flow.begin(Kind::Write(BLOCK), Lane::Foreground, Priority::Foreground, start);
+        let after_stop = Silence::default().go_on(second, flow.silence(start + 60 * second));
+        let later = after_stop.go_on(second, flow.silence(start + 61 * second));
+        flow.progress(true, start + 62 * second);
+        let answered = later.go_on(second, flow.silence(start + 62 * second));
+        assert_eq!([after_stop, later, answered].map(|silence| silence.partial.as_secs()), [1, 2, 0]);
     }
 
     #[test]

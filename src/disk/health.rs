@@ -1,9 +1,10 @@
-//! Telling when a disk is slow, hung or damaged.
+//! Telling when a disk is slow, hung, damaged or failing.
 
 use super::device::State;
 use super::flow::Silence;
-use super::{Disk, Fault, Lane, Outcome, label};
-use crate::io::{self, Access, BLOCK, Buffer, Volume, until};
+use super::{Disk, ErrorCounts, FOLDER, Fault, FileName, Lane, Outcome, label};
+use crate::events::{Event, Kind, Level};
+use crate::io::{self, Access, Ailment, BLOCK, Buffer, Stopwatch, Volume, until};
 use futures_util::future::BoxFuture;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -50,16 +51,88 @@ impl Disk {
         self.state.lock().damaged
     }
 
-    /// How long it has been hung, or absent.
+    /// Whether its filesystem is left only because the pool has it open.
+    pub fn is_unmounted(&self) -> bool {
+        let state = self.state.lock();
+        state.unmounted && state.folder.is_some()
+    }
+
+    /// How long the daemon has run with it hung, or absent.
     pub fn out_for(&self) -> Duration {
-        self.state.lock().out_since.elapsed()
+        match &mut *self.state.lock() {
+            State { folder: Some(_), hung: false, .. } => Duration::ZERO,
+            state => state.out_since.get_or_insert_with(Stopwatch::start).elapsed(),
+        }
     }
 
-    pub fn io_errors(&self) -> u64 {
-        self.state.lock().errors
+    /// Records an event that reads "disk PATH `what`".
+    pub fn record(&self, level: Level, kind: Kind, what: &str) {
+        self.tell(&self.state.lock(), level, kind, what);
     }
 
-    /// Clears the record of a disk that is still attached.
+    pub(super) fn tell(&self, state: &State, level: Level, kind: Kind, what: &str) {
+        self.shared
+            .events
+            .record(Event::new(level, kind, format!("disk {} {what}", state.path)).on(state.path.clone()));
+    }
+
+    pub fn errors(&self) -> ErrorCounts {
+        self.state.lock().errors.counts()
+    }
+
+    pub fn add_errors(&self, errors: ErrorCounts) {
+        self.state.lock().errors.add(errors);
+    }
+
+    pub fn clear_errors(&self) {
+        self.state.lock().errors = Default::default();
+    }
+
+    /// Counts a read of a chunk file that ended in `fault`.
+    pub fn note_bad_chunk(&self, name: FileName, fault: Fault) {
+        let state = &mut *self.state.lock();
+        if matches!(fault, Fault::Corrupt | Fault::Vanished) {
+            state.errors.add(ErrorCounts { checksum: 1, ..ErrorCounts::default() });
+            self.tell(state, Level::Warning, Kind::Fault, &format!("has a bad copy, {}: {fault}", name.path()));
+        }
+        // A missing file is somebody's doing, and a burst of I/O errors has made the disk damaged already.
+        let is_rot = fault == Fault::Corrupt || (fault.blames_disk() && !state.damaged);
+        if is_rot && state.errors.note_bad(name.serial) {
+            self.tell(state, Level::Error, Kind::Disk, "keeps spoiling data; `keelfs status` says what to do");
+        }
+    }
+
+    /// If the file goes bad again, that counts anew.
+    pub fn note_whole_chunk(&self, name: FileName) {
+        self.state.lock().errors.note_whole(name.serial);
+    }
+
+    /// Asks the kernel whether the disk's filesystem still works, which lets a sleeping drive sleep.
+    pub async fn inspect(self: &Arc<Self>) {
+        if self.condition() != Condition::Good {
+            return;
+        }
+        let (tenure, path, write) = (self.tenure(), self.path().to_path().join(FOLDER), !self.shared.read_only);
+        let look = move |folder: &dyn Volume| Ok(folder.ailment(&path, label::FILES[0], write));
+        let Ok(ailment) = self.call(Lane::Foreground, look).await else { return };
+        let state = &mut *self.state.lock();
+        let was_unmounted = state.unmounted;
+        match ailment {
+            _ if state.tenure != tenure => {}
+            // It stays in use, since it may hold the only copy of something, or be about to.
+            Some(Ailment::Unmounted) | None => {
+                state.unmounted = ailment.is_some();
+                match (was_unmounted, state.unmounted) {
+                    (false, true) => self.tell(state, Level::Error, Kind::Disk, "is no longer mounted; mount it again"),
+                    (true, false) => self.tell(state, Level::Info, Kind::Disk, "is mounted again"),
+                    _ => {}
+                }
+            }
+            Some(ailment) => self.mark_damaged(state, &format!(": {ailment}")),
+        }
+    }
+
+    /// Ends the damage of a disk that is still attached.
     pub fn pardon(&self) {
         let mut state = self.state.lock();
         state.damaged = false;
@@ -90,9 +163,9 @@ impl Disk {
             return;
         }
         let (settings, mut state) = (self.shared.settings(), self.state.lock());
-        state.errors += 1;
+        state.errors.add(ErrorCounts { io: 1, ..ErrorCounts::default() });
         if !state.damaged {
-            log::warn!("disk {}: {fault}", state.path);
+            self.tell(&state, Level::Warning, Kind::Fault, &format!("failed a request: {fault}"));
             state.recent_errors.retain(|error| error.elapsed() < settings.error_window);
             state.recent_errors.push_back(Instant::now());
             if state.recent_errors.len() > settings.error_limit.into() {
@@ -104,9 +177,12 @@ impl Disk {
 
     /// Marks it damaged. It is still read where no other copy is left.
     pub fn condemn(&self) {
-        let mut state = self.state.lock();
+        self.mark_damaged(&mut self.state.lock(), "");
+    }
+
+    fn mark_damaged(&self, state: &mut State, cause: &str) {
         if !std::mem::replace(&mut state.damaged, true) {
-            log::error!("disk {} is damaged; `keelfs status` says what to do", state.path);
+            self.tell(state, Level::Error, Kind::Disk, &format!("is damaged{cause}; `keelfs status` says what to do"));
             self.announce();
         }
     }
@@ -125,17 +201,20 @@ impl Disk {
     }
 
     pub(super) async fn watch(self: Arc<Self>) {
+        let (mut stopwatch, mut silence) = (Stopwatch::start(), Silence::default());
         loop {
             io::sleep(WATCH_INTERVAL).await;
             let (timeout, mut state) = (self.shared.settings().timeout, self.state.lock());
-            let Silence { total, partial: stalled, with_idle } = state.flow.silence(Instant::now());
+            silence = silence.go_on(stopwatch.lap(), state.flow.silence(Instant::now()));
+            let Silence { total, partial: stalled, with_idle } = silence;
             if state.slow != (total > SLOW) {
                 state.slow = !state.slow;
                 self.condition_changed.notify(usize::MAX);
             }
             if stalled > timeout && !std::mem::replace(&mut state.hung, true) {
-                log::error!("disk {} has not answered for {} s; going on without it", state.path, stalled.as_secs());
-                state.out_since = Instant::now();
+                let what = format!("has not answered for {} s; going on without it", stalled.as_secs());
+                self.tell(&state, Level::Error, Kind::Disk, &what);
+                state.out_since = Some(Stopwatch::start());
                 self.announce();
             }
             if with_idle > timeout / 2 && stalled.is_zero() {

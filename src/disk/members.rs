@@ -1,6 +1,7 @@
 //! The disks of an open pool, and durable changes to their roster.
 
 use super::{Condition, Disk, FOLDER, Fault, Gathering, Label, Lane, Member, Outcome, Roster, Shared, Usage, on_all};
+use crate::events::{Event, Kind, Level};
 use crate::ids::{DiskId, Serial};
 use crate::io::{self, Host, Volume};
 use crate::settings::Settings;
@@ -48,6 +49,10 @@ impl Members {
 
     /// Records that a daemon has the pool, which must come before any other write.
     pub async fn begin_session(&self) -> Outcome {
+        if !self.roster().clean {
+            let message = "the pool was not unmounted in good order, and recovers by itself";
+            self.shared.events.record(Event::warning(Kind::Recovery, message));
+        }
         self.change(|roster| {
             let crashed = !std::mem::take(&mut roster.clean);
             roster.members.iter_mut().for_each(|member| member.unswept |= crashed);
@@ -232,7 +237,7 @@ impl Members {
             parent.sync_dir(".")
         });
         if let Err(fault) = disk.unless_hung(wipe).await {
-            log::warn!("{}/{FOLDER} was left on the disk: {fault}", disk.path());
+            disk.record(Level::Warning, Kind::Disk, &format!("was left with its {FOLDER} folder: {fault}"));
         }
         disk.detach().await;
         self.disks.write().remove(&disk.id);

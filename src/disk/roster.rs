@@ -73,6 +73,13 @@ pub struct Roster {
     pub dissolving: Vec<SubclusterId>,
 }
 
+impl Member {
+    /// What `disk clear` resets: everything that is held against the disk until the operator has seen it.
+    pub fn clear(&mut self) {
+        self.damaged = false;
+    }
+}
+
 impl Roster {
     pub fn member(&self, id: DiskId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)

@@ -1,7 +1,9 @@
 //! The real filesystems.
 
 use super::raw::extents;
-use super::{Access, BLOCK, Handle, Host, Space, Volume};
+use super::vitals::Vitals;
+use super::{Access, Ailment, BLOCK, Handle, Host, Space, Volume};
+use parking_lot::Mutex;
 use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 use std::io::{self, IoSlice, IoSliceMut, Write};
@@ -28,7 +30,7 @@ impl RealHost {
 
 impl Host for RealHost {
     fn attach(&self, directory: &Path) -> io::Result<Arc<dyn Volume>> {
-        Ok(Arc::new(Directory(fs::open(directory, DIRECTORY, Mode::empty())?)))
+        Ok(Arc::new(Directory::new(fs::open(directory, DIRECTORY, Mode::empty())?)))
     }
 
     fn mountpoints(&self) -> Vec<PathBuf> {
@@ -52,9 +54,13 @@ impl Host for RealHost {
     }
 }
 
-struct Directory(OwnedFd);
+struct Directory(OwnedFd, Mutex<Vitals>);
 
 impl Directory {
+    fn new(descriptor: OwnedFd) -> Directory {
+        Directory(descriptor, Mutex::default())
+    }
+
     fn open_dir(&self, name: &str) -> io::Result<OwnedFd> {
         Ok(fs::openat(&self.0, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?)
     }
@@ -62,7 +68,7 @@ impl Directory {
 
 impl Volume for Directory {
     fn enter(&self, name: &str) -> io::Result<Arc<dyn Volume>> {
-        Ok(Arc::new(Directory(self.open_dir(name)?)))
+        Ok(Arc::new(Directory::new(self.open_dir(name)?)))
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Arc<dyn Handle>> {
@@ -119,6 +125,10 @@ impl Volume for Directory {
             inodes: (space.f_files > 0).then_some(space.f_favail),
             device,
         })
+    }
+
+    fn ailment(&self, path: &Path, file: &str, write: bool) -> Option<Ailment> {
+        self.1.lock().check(self.0.as_fd(), path, file, write)
     }
 
     fn try_lock(&self) -> io::Result<bool> {

@@ -35,6 +35,20 @@ pub struct Space {
     pub device: u64,
 }
 
+/// What the kernel knows to be wrong with a directory's filesystem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Ailment {
+    #[strum(to_string = "its filesystem has shut down")]
+    ShutDown,
+    #[strum(to_string = "its filesystem has turned read-only")]
+    ReadOnly,
+    #[strum(to_string = "its device is gone")]
+    DeviceGone,
+    /// It still works, for those who have it open.
+    #[strum(to_string = "its filesystem was unmounted")]
+    Unmounted,
+}
+
 /// An open directory. Names are relative to it, and `.` is itself.
 pub trait Volume: Send + Sync {
     fn enter(&self, name: &str) -> io::Result<Arc<dyn Volume>>;
@@ -48,6 +62,10 @@ pub trait Volume: Send + Sync {
     fn sync_dir(&self, name: &str) -> io::Result<()>;
     fn list(&self, name: &str) -> io::Result<Vec<String>>;
     fn space(&self) -> io::Result<Space>;
+    /// Reaches no drive. The directory is expected at `path`, with `file` in it, and with `write`, to be writable.
+    fn ailment(&self, _path: &Path, _file: &str, _write: bool) -> Option<Ailment> {
+        None
+    }
     /// Keeps other processes out until it drops or unlocks. False if one has it already.
     fn try_lock(&self) -> io::Result<bool>;
     fn unlock(&self);

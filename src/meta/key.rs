@@ -17,6 +17,8 @@ pub enum Row {
     Chunk = b'C',
     /// Inode → the bytes of a tiny file, or a link's target.
     Data = b'D',
+    /// `e` and a number → an event, or `c` and a disk → its counts of errors. Both are JSON.
+    Event = b'E',
     /// Pack and first block → count of blocks. A small file no longer needs them.
     Freed = b'F',
     /// → [`super::Counters`].

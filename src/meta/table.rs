@@ -6,7 +6,8 @@ use super::pages::attempt;
 use super::records::{Counters, Listing, decode};
 use super::replica::{Replica, View};
 use super::{Key, Row};
-use crate::disk::{Condition, Fault, Geometry, Lane, Members, Outcome, on_any};
+use crate::disk::{Condition, ErrorCounts, Fault, Geometry, Lane, Members, Outcome, on_any};
+use crate::events::{Kind, Level};
 use crate::ids::{DiskId, Ino};
 use crate::io::Bell;
 use crate::plan::{Class, Tally};
@@ -129,8 +130,8 @@ impl Meta {
 
     pub(super) fn taint(&self, replica: &Replica, fault: Fault) {
         if !replica.tainted.swap(true, Relaxed) {
-            replica.disk.checksum_errors.fetch_add((fault == Fault::Corrupt).into(), Relaxed);
-            log::warn!("the metadata on {} is damaged: {fault}", replica.disk.path());
+            replica.disk.add_errors(ErrorCounts { checksum: (fault == Fault::Corrupt).into(), ..Default::default() });
+            replica.disk.record(Level::Warning, Kind::Metadata, &format!("has damaged metadata: {fault}"));
             self.members.shared.news.ring();
         }
     }

@@ -139,11 +139,7 @@ impl Pool {
 }
 
 pub fn count_damage(key: ChunkKey, copy: &Copy, fault: Fault) {
-    if matches!(fault, Fault::Corrupt | Fault::Vanished)
-        && (copy.disk.checksum_errors.fetch_add(1, Relaxed) + 1).is_power_of_two()
-    {
-        log::warn!("disk {}: {}: {fault}", copy.disk.path(), copy.name(key).path());
-    }
+    copy.disk.note_bad_chunk(copy.name(key), fault);
 }
 
 type Parts = SmallVec<[(u32, Pieces); 1]>;

@@ -1,8 +1,9 @@
 //! Opening a pool, which is refused where it would not be safe, and closing it.
 
-use super::Pool;
 use super::registry::Registry;
+use super::{History, Pool};
 use crate::disk::{self, Condition, DiscoveryError, Fault, Members, Outcome, Shared};
+use crate::events::{Event, Kind};
 use crate::ids::DiskId;
 use crate::io::{self, Host, Workers};
 use crate::meta::{Meta, Row};
@@ -81,7 +82,7 @@ impl Pool {
             return Err(OpenError::OnlyCopy { missing: names, chunks });
         }
         if !missing.is_empty() {
-            log::warn!("the pool is degraded; missing: {names}");
+            members.shared.events.record(Event::error(Kind::Pool, format!("the pool is degraded; missing: {names}")));
         }
         if !access.read_only {
             members.begin_session().await.map_err(OpenError::Unwritable)?;
@@ -95,6 +96,7 @@ impl Pool {
             class.disks.iter().for_each(|disk| members.disk(*disk).ledger.lock().hold(tally.bytes));
         }
         let pool = Pool {
+            history: History::load(members.clone(), meta.clone()).await,
             workers: members.shared.workers.clone(),
             geometry: members.roster().chunk_size,
             members,
@@ -129,10 +131,12 @@ impl Pool {
         let mut outcome = Ok(());
         if !self.is_read_only() {
             outcome = self.despite_hangs(self.sync_all()).await;
+            self.history.save_all();
             // The rest only spares the next mount some work.
             if let Err(fault) = self.despite_hangs(self.tidy()).await {
                 log::warn!("the next mount will finish tidying up: {fault}");
             }
+            self.history.save_all();
             outcome = outcome.and(self.despite_hangs(self.meta.flush_all()).await);
         }
         self.meta.close();
@@ -145,7 +149,7 @@ impl Pool {
         let stuck = async {
             let mut looks = 0;
             while looks < 2 {
-                io::sleep(self.members.shared.settings().timeout).await;
+                io::run_for(self.members.shared.settings().timeout).await;
                 let is_hung = self.members.disks().iter().any(|disk| disk.condition() == Condition::Hung);
                 looks = if is_hung { looks + 1 } else { 0 };
             }

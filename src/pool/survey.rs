@@ -181,6 +181,9 @@ impl Pool {
                 self.healed.fetch_add(findings.mendable, Relaxed);
                 self.write_back(&chunk, Goal::Durable).await?;
             }
+            if findings.lost.is_empty() {
+                copies.iter().for_each(|copy| copy.disk.note_whole_chunk(copy.name(key)));
+            }
             self.meta.admit().await?;
             if all_at_hand {
                 let mut transaction = self.meta.begin();

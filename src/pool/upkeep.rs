@@ -71,6 +71,8 @@ impl Pool {
     }
 
     pub fn start_upkeep(self: &Arc<Self>) {
+        let pool = self.clone();
+        self.workers.spawn(async move { pool.history.keep(&pool.stopping).await });
         self.repeat(
             |pool| &pool.chores.read_ahead,
             PATIENCE,
