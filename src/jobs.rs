@@ -15,6 +15,7 @@ mod holdings;
 mod inquiry;
 mod keeper;
 mod layout;
+mod lookout;
 mod maintenance;
 mod mover;
 mod newcomer;
@@ -53,6 +54,7 @@ type Again = Outcome<Option<Duration>>;
 pub struct Jobs {
     pub pool: Arc<Pool>,
     board: Mutex<board::Board>,
+    lookout: Mutex<lookout::Lookout>,
     /// Held by a command that changes the set of disks, from its checks to its record.
     commanding: async_lock::Mutex<()>,
     /// Held for any change to the set of metadata replicas.
@@ -77,10 +79,12 @@ enum Job {
     Recopy,
     Mover,
     Scrub,
+    Lookout,
 }
 
 impl Job {
-    const ALL: [Job; 6] = [Job::Keeper, Job::Replicas, Job::Recovery, Job::Recopy, Job::Mover, Job::Scrub];
+    const ALL: [Job; 7] =
+        [Job::Keeper, Job::Replicas, Job::Recovery, Job::Recopy, Job::Mover, Job::Scrub, Job::Lookout];
 }
 
 impl Jobs {
@@ -88,6 +92,7 @@ impl Jobs {
         let (board, commanding, replicating, moving, scrubbing, scrubs_asked, stepping, bells) = Default::default();
         let recopy_due = AtomicBool::new(!pool.is_read_only());
         Arc::new(Jobs {
+            lookout: Mutex::new(lookout::Lookout::new(pool.damaged_files())),
             pool,
             board,
             commanding,
@@ -145,6 +150,7 @@ impl Jobs {
         let again = match job {
             Job::Keeper => self.keep_roster().await,
             Job::Replicas => self.keep_replicas().await,
+            Job::Lookout => self.look_out().await,
             // Even when paused, it must find out whether it has work.
             Job::Recopy => self.recopy().await,
             _ if self.pool.members.roster().paused => Ok(None),
@@ -175,7 +181,8 @@ impl Jobs {
     /// Ends the jobs, and closes the pool.
     pub async fn close(&self) -> Outcome {
         self.pool.stopping.set();
-        io::within(self.pool.members.shared.settings().timeout, self.stepping.write()).await;
+        io::within_running(self.pool.members.shared.settings().timeout, self.stepping.write()).await;
+        self.tell_of_damage().await;
         self.pool.close().await
     }
 }

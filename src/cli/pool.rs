@@ -3,6 +3,7 @@
 use super::error::Error;
 use crate::daemon::protocol::{Request, Response};
 use crate::daemon::{self, client, mounts};
+use crate::events::Event;
 use crate::ids::Ino;
 use crate::report::{Change, Location, Loss, SettingValue, Status, Verdict};
 use crate::text::Text;
@@ -33,6 +34,7 @@ answers! {
     Change: Response::Change(change) => change,
     Vec<SettingValue>: Response::Settings(values) => values,
     Location: Response::Location(location) => location,
+    Vec<Event>: Response::Events(events) => events,
     Verdict: Response::Verdict(verdict) => verdict,
 }
 

@@ -2,6 +2,7 @@
 
 use super::mounts::Table;
 use super::protocol::{Request, Response};
+use crate::events::{Event, Kind};
 use crate::fs::Fs;
 use crate::fuse::{Mount, MountOptions};
 use crate::io::{Backend, Host, RealHost, Workers};
@@ -12,8 +13,12 @@ use crate::text::Text;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use crate::io::panic_is_contained;
+
+/// How long a request for events may wait. Each one also has the disks looked at, and shows that the client lives.
+const EVENT_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -96,6 +101,8 @@ impl Engine {
             allow_other: plan.allow_other,
             flags: plan.kernel_flags.clone(),
         };
+        let message = format!("the pool is being mounted at {}", Text::from_path(&plan.mountpoint));
+        jobs.pool.members.shared.events.record(Event::info(Kind::Pool, message));
         jobs.start();
         match Mount::new(Fs::new(jobs.pool.clone()), &plan.mountpoint, &options) {
             Ok(mount) => Ok(Engine { jobs, mount }),
@@ -132,6 +139,7 @@ impl Engine {
             Request::Mark { disk, mark } => jobs.mark(&disk, mark).await.map(done),
             Request::Offline { disk } => jobs.offline(&disk).await.map(done),
             Request::Online { disk } => jobs.online(&disk).await.map(done),
+            Request::Clear { disk } => jobs.clear(&disk).await.map(done),
             Request::Group { disk, group } => jobs.regroup(&disk, group).await.map(done),
             Request::Pause => jobs.pause(true).await.map(done),
             Request::Resume => jobs.pause(false).await.map(done),
@@ -139,6 +147,9 @@ impl Engine {
             Request::Set { ino, values } => jobs.set(ino, &values).await.map(Response::Settings),
             Request::Get { ino, key } => jobs.get(ino, key.as_deref()).await.map(Response::Settings),
             Request::Locate { ino } => jobs.locate(ino).await.map(Response::Location),
+            Request::Events { after, wait } => {
+                Ok(Response::Events(jobs.events(after, if wait { EVENT_WAIT } else { Duration::ZERO }).await))
+            }
             Request::Scrub => jobs.scrub(&|_, _| ()).await.map(Response::Verdict),
             Request::Unmount => unreachable!("the control socket's owner unmounts"),
         }
@@ -152,6 +163,7 @@ impl Engine {
     /// Makes everything durable and lets go of the disks.
     pub fn close(&self) -> Result<(), Error> {
         self.jobs.pool.workers.block_on(self.mount.stop_serving());
+        self.jobs.pool.members.shared.events.record(Event::info(Kind::Pool, "the pool is being unmounted"));
         close(&self.jobs)
     }
 }

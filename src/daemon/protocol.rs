@@ -1,5 +1,6 @@
 //! The messages on the control socket: one request and one response, each a line of JSON.
 
+use crate::events::Event;
 use crate::ids::Ino;
 use crate::jobs::Candidate;
 use crate::report::{Change, Location, Loss, Mark, SettingValue, Status, Verdict};
@@ -40,6 +41,9 @@ pub enum Request {
     Online {
         disk: Text,
     },
+    Clear {
+        disk: Text,
+    },
     Group {
         disk: Text,
         group: Text,
@@ -61,6 +65,11 @@ pub enum Request {
     Locate {
         ino: Ino,
     },
+    /// The events after this number. With `wait`, the answer comes once there is one, or after a few seconds.
+    Events {
+        after: u64,
+        wait: bool,
+    },
     /// Answered when the scrub ends. `Status` shows its progress meanwhile.
     Scrub,
     /// Answered once the pool is unmounted and everything is durable, just before the daemon exits.
@@ -78,6 +87,7 @@ pub enum Response {
     Settings(Vec<SettingValue>),
     Location(Location),
     Verdict(Verdict),
+    Events(Vec<Event>),
     /// Names the thing, the cause and the next step.
     Refused(String),
 }

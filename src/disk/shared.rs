@@ -11,7 +11,7 @@ pub struct Shared {
     pub workers: Arc<Workers>,
     pub read_only: bool,
     /// For whatever the operator should be able to look up later.
-    pub events: Recorder,
+    pub events: Arc<Recorder>,
     /// Rung when a disk's condition changes, or something else may call for background work.
     pub news: Bell,
     /// Rung when some disk's clock is due.
@@ -26,7 +26,7 @@ impl Shared {
         Arc::new(Shared {
             workers,
             read_only,
-            events: Recorder::default(),
+            events: Arc::default(),
             news: Bell::default(),
             chunks_synced: Bell::default(),
             descriptor_limit: u64::MAX.into(),

@@ -2,6 +2,7 @@
 
 use super::{Again, Job, Jobs};
 use crate::disk::{self, Condition, Found, Member, Outcome};
+use crate::events::{Kind, Level};
 use crate::ids::DiskId;
 use std::time::Duration;
 
@@ -61,9 +62,9 @@ impl Jobs {
 
     /// Its copies that are still listed are current, since a copy that missed a write was delisted. The rest is swept.
     pub(super) async fn take_back(&self, id: DiskId, found: Found) -> Outcome {
-        log::info!("disk {} is back", found.path);
         let disk = self.pool.members.disk(id);
         disk.attach(found.path.clone(), found.folder);
+        disk.record(Level::Info, Kind::Disk, "is back");
         let _ = disk.unless_hung(disk.measure()).await;
         self.pool
             .members

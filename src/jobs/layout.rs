@@ -6,6 +6,7 @@ use super::newcomer::{self, Candidate, Newcomer};
 use super::seating::{forget_finished, groups_in, seat};
 use super::{Error, Jobs};
 use crate::disk::{Condition, Member, Roster};
+use crate::events::{Kind, Level};
 use crate::ids::DiskId;
 use crate::plan::{self, Cause, DiskView, Round, Standing, Urgency};
 use crate::report::Change;
@@ -156,8 +157,9 @@ impl Jobs {
             newcomer::withdraw(members, &draft.newcomers).await;
             return Err(fault.into());
         }
-        draft.newcomers.iter().for_each(|new| log::info!("disk {} has joined the pool", new.member.path));
-        leaving.iter().for_each(|disk| log::info!("disk {} is being emptied", members.disk(*disk).path()));
+        let tell = |disk, what| members.disk(disk).record(Level::Info, Kind::Disk, what);
+        draft.newcomers.iter().for_each(|new| tell(new.member.id, "has joined the pool"));
+        leaving.iter().for_each(|disk| tell(*disk, "is being emptied"));
         Ok(change)
     }
 

@@ -2,7 +2,8 @@
 
 use super::seating::end_removal;
 use super::{Error, Jobs};
-use crate::disk::{self, Condition};
+use crate::disk::{self, Condition, Member};
+use crate::events::{Kind, Level};
 use crate::report::Mark;
 use crate::text::Text;
 
@@ -59,8 +60,23 @@ impl Jobs {
         }
         pool.meta.drop_replica(member.id).await?;
         disk.detach().await;
-        log::info!("disk {} is offline", member.path);
+        disk.record(Level::Info, Kind::Disk, "is offline");
         Ok(set_offline(true).await?)
+    }
+
+    /// Forgets a disk's errors, and takes it back if they have made it damaged.
+    pub async fn clear(&self, path: &Text) -> Result<(), Error> {
+        let (pool, member) = (&self.pool, self.member_at(path).await?);
+        pool.meta.admit().await?;
+        let disk = pool.members.disk(member.id);
+        if disk.is_damaged() && !member.offline {
+            self.online(path).await?;
+        }
+        pool.members.change(|roster| roster.edit(member.id, Member::clear)).await?;
+        disk.clear_errors();
+        disk.record(Level::Info, Kind::Disk, "has had its errors cleared");
+        pool.history.save_all();
+        Ok(pool.meta.flush_all().await?)
     }
 
     /// Takes back a disk that is offline, missing or damaged, at the path where it is now.
@@ -70,7 +86,7 @@ impl Jobs {
         self.pool.meta.admit().await?;
         let (disk, refuse) = (members.disk(member.id), |cause: String| Error::CannotReturn(path.clone(), cause));
         match disk.condition() {
-            Condition::Good | Condition::Slow if !member.offline => return Ok(()),
+            Condition::Good | Condition::Slow if !member.offline && !disk.is_unmounted() => return Ok(()),
             _ if disk.load() > 0 && !disk.condition().is_reachable() => {
                 return Err(refuse("it has yet to answer old requests".into()));
             }
@@ -86,6 +102,7 @@ impl Jobs {
         if self.pool.meta.replicas().iter().all(|(id, _)| *id == member.id) {
             // The only replica is in use, and must stay open.
             disk.pardon();
+            disk.record(Level::Info, Kind::Disk, "is back");
             return Ok(members.change(|_| ()).await?);
         }
         self.pool.meta.drop_replica(member.id).await?;

@@ -97,7 +97,7 @@ pub async fn vet(
         let (host, path_there, roster_there) = (host.clone(), path.clone(), roster.clone());
         let look = shared.workers.compute(move || inspect(&*host, &path_there, &roster_there));
         let silence = || Err(Error::Unusable(path.clone(), "it does not answer".into()));
-        let (directory, space) = io::within(shared.settings().timeout, look).await.unwrap_or_else(silence)?;
+        let (directory, space) = io::within_running(shared.settings().timeout, look).await.unwrap_or_else(silence)?;
 
         let usage = Ledger::new(size, space).usage();
         let least = least_size(roster.chunk_size);

@@ -4,6 +4,7 @@ use super::Jobs;
 use super::board::Situation;
 use super::seating::end_removal;
 use crate::disk::{Condition, Fault, Member, Outcome};
+use crate::events::{Kind, Level};
 use crate::ids::DiskId;
 use crate::plan::Class;
 
@@ -81,7 +82,7 @@ impl Jobs {
             })
             .await?;
         members.dismiss(&disk).await;
-        log::info!("disk {} has left the pool, and is safe to unplug", member.path);
+        disk.record(Level::Info, Kind::Disk, "has left the pool, and is safe to unplug");
         Ok(())
     }
 }

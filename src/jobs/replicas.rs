@@ -2,6 +2,7 @@
 
 use super::{Again, Jobs};
 use crate::disk::Outcome;
+use crate::events::{Kind, Level};
 use crate::ids::DiskId;
 use crate::plan::{DiskView, Standing};
 use crate::text::Text;
@@ -79,7 +80,7 @@ impl Jobs {
             Step::Add(_) => meta
                 .add_replica(&disk, &self.pool.stopping)
                 .await
-                .inspect(|()| log::info!("the metadata now has a replica on {}", disk.path())),
+                .inspect(|()| disk.record(Level::Info, Kind::Metadata, "now has a replica of the metadata")),
             Step::Drop(_) => meta.drop_replica(*id).await,
         };
         if disk.condition().is_writable() {

@@ -3,6 +3,7 @@
 use super::replicas::damaged_replica;
 use super::{Again, Error, Jobs};
 use crate::disk::{Lane, Outcome, Pace};
+use crate::events::{Event, Kind, Level};
 use crate::meta::{ChunkRecord, Row, decode};
 use crate::report::{Verdict, WorkKind};
 use crate::units::unix_now;
@@ -82,6 +83,12 @@ impl Jobs {
             .verify_chunks(before, Lane::Background(pace), || gives_way() || self.pool.stopping.is_set(), advance)
             .await;
         self.board.lock().work.remove(&WorkKind::Scrub);
+        if let Ok(Some(Verdict { chunks, blocks_bad, .. })) = verdict {
+            let damaged = self.pool.damaged_files().len();
+            let level = if blocks_bad > 0 || damaged > 0 { Level::Warning } else { Level::Info };
+            let message = format!("scrub is done: {chunks} chunks, {blocks_bad} bad blocks, {damaged} damaged files");
+            self.pool.members.shared.events.record(Event::new(level, Kind::Work, message));
+        }
         verdict
     }
 

@@ -26,6 +26,7 @@ fn state_of(disk: &Disk, member: &Member) -> DiskState {
         Condition::Hung => DiskState::Hung,
         _ if disk.is_damaged() => DiskState::Damaged,
         Condition::Absent => DiskState::Missing,
+        _ if disk.is_unmounted() => DiskState::Missing,
         _ if member.leaving => DiskState::Leaving,
         _ => DiskState::Healthy,
     }
@@ -34,6 +35,7 @@ fn state_of(disk: &Disk, member: &Member) -> DiskState {
 impl Jobs {
     pub async fn status(&self) -> Status {
         let (pool, members) = (&self.pool, &self.pool.members);
+        self.inspect_disks().await;
         io::within(NAMING_PATIENCE / 16, members.measure()).await;
         let copies = io::within(NAMING_PATIENCE, pool.node(Ino::ROOT))
             .await

@@ -16,7 +16,8 @@ impl Pool {
     pub fn note_damage(&self, ino: Ino) {
         let mut transaction = self.meta.begin();
         if self.pending.lock().damaged.insert(ino) {
-            log::error!("inode {ino} has data that no copy can supply; `keelfs status` names the file");
+            // The event is left to a layer that can name the file.
+            self.members.shared.news.ring();
             if !self.is_read_only() {
                 transaction.put(Row::Damaged.of(ino), &());
             }
