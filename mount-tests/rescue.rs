@@ -87,3 +87,33 @@ fn extract_reassembles_by_inode_when_all_metadata_is_gone() {
         assert_holds(&out.join(inode.to_string()), sample.big());
     });
 }
+
+#[test]
+fn extract_goes_on_past_what_the_destination_cannot_hold_and_names_it() {
+    with_fuse(|rig| {
+        let (mut pool, small) = (rig.pool(2, ""), rig.dir("small"));
+        let inode = |name| fs::metadata(pool.join(name)).unwrap().ino().to_string();
+        bash(&pool.path, "head -c 6M /dev/urandom > large; ln large link; echo x | dd of=far bs=1M seek=99").ok();
+        let sample = Sample::write(&pool.path, 1);
+        let [large, far, big] = ["large", "far", "big"].map(inode);
+        pool.unmount();
+        cmd!("mount", "-t", "tmpfs", "-o", "size=4m", "small", small).ok();
+        let extract = |into: &Path| -> Extraction {
+            let mut limited = cmd!("prlimit", "--fsize=50000000", KEELFS, "extract", "--json", pool.source, into);
+            limited.outcome().failed().report()
+        };
+        let skipped = |report: &Extraction| -> BTreeSet<_> {
+            report.skipped.paths.iter().map(|path| path.as_str()[1..].to_owned()).collect()
+        };
+
+        let tree = extract(&small.join("tree"));
+        assert_eq!(skipped(&tree), ["large", "link", "far"].map(String::from).into());
+        assert!(["No space left", "too large"].iter().all(|cause| tree.notes.concat().contains(cause)), "{tree:#?}");
+        assert!(!small.join("tree/large").exists() && tree.bytes < 2 * MIB as u64);
+        sample.verify(&small.join("tree"));
+
+        bash(&rig.root, "rm -r small/tree d?/.keelfs/{meta.redb,log.?}").ok();
+        assert_eq!(skipped(&extract(&small.join("inodes"))), [large, far].into());
+        assert_holds(&small.join("inodes").join(big), sample.big());
+    });
+}

@@ -248,6 +248,8 @@ reports! {
         pub bytes: u64,
         /// Copied with holes where data is lost.
         pub incomplete: Files,
+        /// Left out because the destination would not take them. A directory ends in a slash.
+        pub skipped: Files,
         /// No metadata survived, so files are named by inode number.
         pub by_inode: bool,
         pub notes: Vec<String>,

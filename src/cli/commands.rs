@@ -27,7 +27,7 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
             let source = paths::source(&source.disks)?;
             let extraction = progress::offline("extract", |show| engine::extract(&source, &dir, show))?;
             output.report(&extraction, render::extraction)?;
-            return Ok(ExitCode::from(u8::from(extraction.incomplete.count > 0)));
+            return Ok(ExitCode::from(u8::from(extraction.incomplete.count + extraction.skipped.count > 0)));
         }
 
         Command::Create(arguments) => create(arguments, output),

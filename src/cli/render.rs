@@ -117,6 +117,11 @@ pub fn extraction(extraction: &Extraction) -> Vec<String> {
         lines.extend(field("damaged", &format!("{files}, with holes where data is lost:")));
         lines.extend(figures::files(&extraction.incomplete, Files::MOST_PATHS));
     }
+    if extraction.skipped.count > 0 {
+        let files = count(extraction.skipped.count, "file");
+        lines.extend(field("skipped", &format!("{files} that the destination cannot hold; extract again elsewhere:")));
+        lines.extend(figures::files(&extraction.skipped, Files::MOST_PATHS));
+    }
     lines.extend(figures::notes(&extraction.notes));
     lines
 }

@@ -1,5 +1,9 @@
 //! Copying a pool's tree out of whatever disks survive, with no mount and no write to them.
 
+mod skipped;
+
+pub(super) use skipped::Skipped;
+
 use super::Error;
 use super::reassemble::{gather, reassemble};
 use crate::disk::{Fault, Outcome};
@@ -36,6 +40,8 @@ pub fn extract(
     if std::fs::read_dir(into).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(refuse(ErrorKind::DirectoryNotEmpty.into()));
     }
+    // Caught, a limit on the size of files fails one write. Otherwise it ends the process.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
     let pool = match workers.block_on(Pool::open(
         workers.clone(),
         host.clone(),
@@ -48,15 +54,14 @@ pub fn extract(
         pool => pool?,
     };
     let total = pool.meta.census().iter().map(|(_, tally)| tally.bytes).sum();
-    let mut copier =
-        Copier { pool: &pool, report: Extraction::default(), linked: HashMap::new(), total, progress, unset: 0 };
+    let (report, skipped, linked) = Default::default();
+    let mut copier = Copier { pool: &pool, report, skipped, linked, total, progress, unset: 0 };
     let copied =
         std::fs::create_dir_all(into).and_then(|()| copier.copy_tree(fs::open(into, DIRECTORY, Mode::empty())?));
-    let Copier { mut report, unset, .. } = copier;
+    let Copier { mut report, skipped, unset, .. } = copier;
+    skipped.add_to(&mut report);
     if unset > 0 {
-        report
-            .notes
-            .push(format!("{unset} owners, attributes or special files could not be made here; root can make more."));
+        report.notes.push(format!("{unset} owners, modes or attributes could not be set here; root can set more."));
     }
     workers.block_on(pool.close())?;
     copied.map(|()| report).map_err(refuse)
@@ -65,6 +70,7 @@ pub fn extract(
 struct Copier<'a> {
     pool: &'a Arc<Pool>,
     report: Extraction,
+    skipped: Skipped,
     /// Where each file with several names went first.
     linked: HashMap<Ino, PathBuf>,
     total: u64,
@@ -82,13 +88,22 @@ struct Level {
     entries: std::vec::IntoIter<(u64, Listing)>,
 }
 
+fn from_root(path: &Path) -> Text {
+    Text::from_path(Path::new("/").join(path))
+}
+
+fn make_directory(parent: &OwnedFd, name: &OsStr) -> Written<OwnedFd> {
+    fs::mkdirat(parent, name, Mode::RWXU)?;
+    Ok(fs::openat(parent, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?)
+}
+
 impl Copier<'_> {
     fn wait<T>(&self, work: impl Future<Output = T>) -> T {
         self.pool.workers.block_on(work)
     }
 
     fn lose(&mut self, path: &Path) {
-        self.report.incomplete.push(Text::from_path(Path::new("/").join(path)));
+        self.report.incomplete.push(from_root(path));
     }
 
     fn next_entry(&self, level: &mut Level) -> Outcome<Option<Listing>> {
@@ -119,16 +134,15 @@ impl Copier<'_> {
             let (path, mut below) = (here.path.join(name), None);
             match node.ok().filter(|_| is_plain) {
                 Some(node) if node.read(|inode| inode.kind) != Kind::Directory => {
-                    self.copy_leaf(&node, &root, &here.directory, path)?
+                    if let Err(cause) = self.copy_leaf(&node, &root, &here.directory, &path) {
+                        self.skipped.add(from_root(&path), &cause);
+                    }
                 }
-                Some(_) if entered.insert(ino) => {
-                    fs::mkdirat(&here.directory, name, Mode::RWXU)?;
-                    below = Some(level(
-                        ino,
-                        path,
-                        fs::openat(&here.directory, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?,
-                    ));
-                }
+                Some(_) if entered.insert(ino) => match make_directory(&here.directory, name) {
+                    Ok(directory) => below = Some(level(ino, path, directory)),
+                    // The slash at its end stands for everything below it.
+                    Err(cause) => self.skipped.add(from_root(&path.join("")), &cause),
+                },
                 _ => self.lose(&path),
             }
             levels.extend([Some(here), below].into_iter().flatten());
@@ -136,49 +150,47 @@ impl Copier<'_> {
         Ok(fs::syncfs(root)?)
     }
 
-    fn copy_leaf(&mut self, node: &Node, root: &OwnedFd, directory: &OwnedFd, path: PathBuf) -> Written {
+    /// Fails if the destination does not take it.
+    fn copy_leaf(&mut self, node: &Node, root: &OwnedFd, directory: &OwnedFd, path: &Path) -> Written {
         let (Inode { kind, links, device, .. }, name) = (node.attributes().inode, path.file_name().unwrap_or_default());
-        self.report.files += 1;
-        if self
-            .linked
-            .get(&node.ino)
-            .is_some_and(|first| fs::linkat(root, first, directory, name, AtFlags::empty()).is_ok())
-        {
+        let link = |first: &PathBuf| fs::linkat(root, first, directory, name, AtFlags::empty()).is_ok();
+        if self.linked.get(&node.ino).is_some_and(link) {
+            self.report.files += 1;
             return Ok(());
         }
         let special = |file_type| fs::mknodat(directory, name, file_type, Mode::RUSR, device.into());
-        let made = match kind {
-            Kind::File | Kind::Directory => {
-                let file = fs::openat(
-                    directory,
-                    name,
-                    OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-                    Mode::RUSR | Mode::WUSR,
-                )?;
-                if !self.copy_contents(node, &file.into())? {
-                    self.lose(&path);
-                }
-                Ok(())
-            }
+        match kind {
+            Kind::File | Kind::Directory => self.copy_file(node, directory, name, path)?,
             Kind::Symlink => match self.wait(self.pool.read(node, 0, BLOCK)) {
-                Ok(target) => fs::symlinkat(OsStr::from_bytes(&target.to_vec()), directory, name),
+                Ok(target) => fs::symlinkat(OsStr::from_bytes(&target.to_vec()), directory, name)?,
                 Err(_) => {
-                    self.lose(&path);
+                    self.lose(path);
                     return Ok(());
                 }
             },
-            Kind::Fifo => special(FileType::Fifo),
-            Kind::Socket => special(FileType::Socket),
-            Kind::CharDevice => special(FileType::CharacterDevice),
-            Kind::BlockDevice => special(FileType::BlockDevice),
-        };
-        if made.is_ok() {
-            self.copy_attributes(node, directory, name)
-        } else {
-            self.unset += 1
+            Kind::Fifo => special(FileType::Fifo)?,
+            Kind::Socket => special(FileType::Socket)?,
+            Kind::CharDevice => special(FileType::CharacterDevice)?,
+            Kind::BlockDevice => special(FileType::BlockDevice)?,
         }
+        self.report.files += 1;
+        self.copy_attributes(node, directory, name);
         if links > 1 {
-            self.linked.insert(node.ino, path);
+            self.linked.insert(node.ino, path.into());
+        }
+        Ok(())
+    }
+
+    fn copy_file(&mut self, node: &Node, directory: &OwnedFd, name: &OsStr, path: &Path) -> Written {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let (file, bytes_before) = (fs::openat(directory, name, flags, Mode::RUSR | Mode::WUSR)?, self.report.bytes);
+        let is_whole = self.copy_contents(node, &file.into()).inspect_err(|_| {
+            // A part would pass for the whole, and take the room of the files that follow.
+            let _ = fs::unlinkat(directory, name, AtFlags::empty());
+            self.report.bytes = bytes_before;
+        })?;
+        if !is_whole {
+            self.lose(path);
         }
         Ok(())
     }

@@ -1,13 +1,14 @@
 //! The last resort, with no metadata: putting files together from what their chunk files say of themselves.
 
 use super::Error;
+use super::extract::Skipped;
 use crate::disk::{self, Disk, FileName, Geometry, Head, Lane, Members, Outcome, Shared, block_sum};
 use crate::ids::{ChunkKey, Ino};
 use crate::io::{BLOCK, Buffer, Host, Workers};
 use crate::pool::{OpenError, Tenant};
 use crate::report::Extraction;
 use crate::text::Text;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -80,8 +81,73 @@ async fn inventory(members: &Members) -> BTreeMap<ChunkKey, Copies> {
     chunks
 }
 
-fn open(into: &Path, ino: Ino, replace: bool) -> std::io::Result<File> {
-    File::options().write(true).create(true).truncate(replace).mode(0o600).open(into.join(ino.to_string()))
+/// The directory that the files go to, each under its inode's number.
+struct Destination<'a> {
+    directory: &'a Path,
+    files: BTreeMap<Ino, Rescued>,
+}
+
+#[derive(Default)]
+struct Rescued {
+    /// `None` for a file that came out of a pack.
+    last_chunk: Option<u64>,
+    bytes: u64,
+    is_incomplete: bool,
+    /// Why the destination did not take it.
+    refusal: Option<std::io::Error>,
+}
+
+impl Destination<'_> {
+    /// Adds a chunk to a file, or with none, replaces it. `write` returns the bytes that it wrote.
+    fn put(&mut self, ino: Ino, chunk: Option<u64>, has_gaps: bool, write: impl FnOnce(&File) -> std::io::Result<u64>) {
+        let (rescued, path) = (self.files.entry(ino).or_default(), self.directory.join(ino.to_string()));
+        let is_fresh = rescued.last_chunk.is_none();
+        if is_fresh {
+            *rescued = Rescued::default();
+        }
+        let previous = std::mem::replace(&mut rescued.last_chunk, chunk);
+        rescued.is_incomplete |= has_gaps || previous != chunk.and_then(|index| index.checked_sub(1));
+        if rescued.refusal.is_some() {
+            return;
+        }
+        let file = File::options().write(true).create(true).truncate(is_fresh).mode(0o600).open(&path);
+        match file.and_then(|file| write(&file)) {
+            Ok(bytes) => rescued.bytes += bytes,
+            Err(cause) => {
+                // A part would pass for the whole, and take the room of the files that follow.
+                let _ = std::fs::remove_file(path);
+                rescued.refusal = Some(cause);
+            }
+        }
+    }
+
+    fn put_tenants(&mut self, pack: &Salvage) {
+        for (Tenant { ino, len }, first) in Tenant::list(&pack.bytes).unwrap_or_default() {
+            // A file that has left the pack fails its checksums.
+            let mut blocks = pack.blocks.iter().skip(first).take((len as usize).div_ceil(BLOCK));
+            let is_there = blocks.all(|block| *block == Block::Good);
+            if let Some(contents) = pack.bytes.get(first * BLOCK..first * BLOCK + len as usize).filter(|_| is_there) {
+                self.put(ino, None, false, |file| file.write_all_at(contents, 0).map(|()| len.into()));
+            }
+        }
+    }
+
+    fn report(self) -> Extraction {
+        let (mut report, mut skipped) = (Extraction { by_inode: true, ..Extraction::default() }, Skipped::default());
+        for (ino, rescued) in self.files {
+            let path = Text::from(format!("/{ino}"));
+            if let Some(cause) = &rescued.refusal {
+                skipped.add(path, cause);
+                continue;
+            }
+            (report.files, report.bytes) = (report.files + 1, report.bytes + rescued.bytes);
+            if rescued.is_incomplete {
+                report.incomplete.push(path);
+            }
+        }
+        skipped.add_to(&mut report);
+        report
+    }
 }
 
 /// Writes each run of good blocks with one call, and returns the bytes written.
@@ -112,48 +178,26 @@ pub async fn gather(
 pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -> Result<Extraction, Error> {
     let workers = &members.shared.workers;
     let (geometry, chunks) = (members.roster().chunk_size, workers.block_on(inventory(members)));
-    let (mut files, mut incomplete, mut bytes) = (BTreeMap::new(), BTreeSet::new(), 0);
-    let mut copy_all = || {
-        std::fs::create_dir_all(into)?;
-        // Packs sort first, oldest first, so that whatever a file became later replaces what it was.
-        for (done, (key, copies)) in (0..).zip(&chunks) {
-            progress(done * geometry.chunk_size(), chunks.len() as u64 * geometry.chunk_size());
-            let salvage = workers
-                .block_on(salvage(geometry, copies))
-                .unwrap_or(Salvage { bytes: Vec::new(), blocks: vec![Block::Lost] });
-            if key.ino == Ino::PACKS {
-                for (Tenant { ino, len }, first) in Tenant::list(&salvage.bytes).unwrap_or_default() {
-                    // A file that has left the pack fails its checksums.
-                    let is_there = salvage
-                        .blocks
-                        .iter()
-                        .skip(first)
-                        .take((len as usize).div_ceil(BLOCK))
-                        .all(|block| *block == Block::Good);
-                    if let Some(contents) =
-                        salvage.bytes.get(first * BLOCK..first * BLOCK + len as usize).filter(|_| is_there)
-                    {
-                        open(into, ino, true)?.write_all_at(contents, 0)?;
-                        files.insert(ino, None);
-                        bytes += u64::from(len);
-                    }
-                }
-                continue;
-            }
-            let Some(base) = key.index.checked_mul(geometry.chunk_size()) else { continue };
-            let previous = files.insert(key.ino, Some(key.index)).flatten();
-            let file = open(into, key.ino, previous.is_none())?;
-            if salvage.blocks.contains(&Block::Lost) || previous != key.index.checked_sub(1) {
-                incomplete.insert(key.ino);
-            }
-            file.set_len(base + salvage.bytes.len() as u64)?;
-            bytes += write_good(&file, base, &salvage)?;
+    let refuse = |error| Error::Destination(Text::from_path(into), error);
+    std::fs::create_dir_all(into).map_err(refuse)?;
+    let mut destination = Destination { directory: into, files: BTreeMap::new() };
+    // Packs sort first, oldest first, so that whatever a file became later replaces what it was.
+    for (done, (key, copies)) in (0..).zip(&chunks) {
+        progress(done * geometry.chunk_size(), chunks.len() as u64 * geometry.chunk_size());
+        let salvage = workers
+            .block_on(salvage(geometry, copies))
+            .unwrap_or(Salvage { bytes: Vec::new(), blocks: vec![Block::Lost] });
+        if key.ino == Ino::PACKS {
+            destination.put_tenants(&salvage);
+        } else if let Some(base) = key.index.checked_mul(geometry.chunk_size()) {
+            destination.put(key.ino, Some(key.index), salvage.blocks.contains(&Block::Lost), |file| {
+                file.set_len(base.saturating_add(salvage.bytes.len() as u64))?;
+                write_good(file, base, &salvage)
+            });
         }
-        Ok(rustix::fs::syncfs(File::open(into)?)?)
-    };
-    copy_all().map_err(|error| Error::Destination(Text::from_path(into), error))?;
-    let mut report = Extraction { files: files.len() as u64, bytes, by_inode: true, ..Extraction::default() };
-    incomplete.into_iter().for_each(|ino| report.incomplete.push(format!("/{ino}").into()));
+    }
+    File::open(into).and_then(|directory| Ok(rustix::fs::syncfs(directory)?)).map_err(refuse)?;
+    let mut report = destination.report();
     report.notes.push(
         "Names, and files of up to 1 KiB, were in the metadata and are lost. A missing last chunk cannot be noticed."
             .into(),
