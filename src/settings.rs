@@ -1,6 +1,6 @@
 //! The pool's settings: names, meanings, defaults and limits.
 
-use crate::units::{self, DAY, GIB, MIB};
+use crate::units::{self, DAY, GIB, MIB, UnitError};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -32,13 +32,26 @@ pub struct Setting {
     pub key: &'static str,
     pub meaning: &'static str,
     pub show: fn(&Settings) -> String,
+    /// The value as the roster keeps it.
+    pub store: fn(&Settings) -> String,
     parse: fn(&mut Settings, &str) -> Result<(), String>,
+    respell: fn(&str) -> String,
 }
 
 /// A type of value, with its limits. `parse` fails with what it would take.
 trait Form<T> {
     fn parse(&self, text: &str) -> Result<T, String>;
     fn show(&self, value: T) -> String;
+
+    /// Exact, and spelled so that every version of keelfs reads it alike.
+    fn store(&self, value: T) -> String {
+        self.show(value)
+    }
+
+    /// Turns what the roster keeps into what would be typed today. Version 0.1 kept values as they were typed.
+    fn respell(&self, stored: &str) -> String {
+        stored.into()
+    }
 }
 
 struct Number<T>(RangeInclusive<T>);
@@ -66,17 +79,36 @@ impl Form<u64> for Size {
     fn show(&self, value: u64) -> String {
         units::show_size(value)
     }
+
+    fn store(&self, value: u64) -> String {
+        value.to_string()
+    }
+
+    /// In the roster, `GB` is a power of 1024.
+    fn respell(&self, stored: &str) -> String {
+        stored.trim().trim_end_matches(['b', 'B']).into()
+    }
 }
 
 impl Form<Duration> for Seconds {
     fn parse(&self, text: &str) -> Result<Duration, String> {
         let [least, most] = [self.0.start(), self.0.end()].map(|seconds| Duration::from_secs(*seconds));
-        let duration = units::parse_duration(text).ok().filter(|duration| (least..=most).contains(duration));
-        duration.ok_or_else(|| format!("a duration from {} to {}", self.show(least), self.show(most)))
+        match units::parse_duration(text) {
+            Ok(duration) if (least..=most).contains(&duration) => Ok(duration),
+            Err(UnitError::NoUnit(number)) => {
+                Err(format!("a unit, as in {number}s, {number}m, {number}h or {number}d"))
+            }
+            _ => Err(format!("a duration from {} to {}", self.show(least), self.show(most))),
+        }
     }
 
     fn show(&self, value: Duration) -> String {
         units::show_duration(value)
+    }
+
+    /// In the roster, a bare number is seconds.
+    fn respell(&self, stored: &str) -> String {
+        stored.trim().parse::<u64>().map_or_else(|_| stored.into(), |seconds| format!("{seconds}s"))
     }
 }
 
@@ -108,7 +140,9 @@ macro_rules! settings {
             key: $key,
             meaning: $meaning,
             show: |settings| $form.show(settings.$field),
+            store: |settings| $form.store(settings.$field),
             parse: |settings, text| $form.parse(text).map(|value| settings.$field = value),
+            respell: |stored| $form.respell(stored),
         },)*];
     };
 }
@@ -179,7 +213,8 @@ impl Settings {
     pub fn with(stored: &BTreeMap<String, String>) -> Settings {
         let mut settings = Settings::default();
         for (key, value) in stored {
-            if let Err(error) = Setting::named(key).and_then(|setting| setting.apply(&mut settings, value)) {
+            let restore = |setting: &Setting| setting.apply(&mut settings, &(setting.respell)(value));
+            if let Err(error) = Setting::named(key).and_then(restore) {
                 log::warn!("ignoring a stored setting: {error}");
             }
         }
@@ -201,8 +236,28 @@ mod tests {
     }
 
     #[test]
+    fn what_the_first_release_stored_keeps_its_meaning() {
+        let stored = [("scrub.interval", "30"), ("cache.write", "1GB"), ("cache.metadata", "64 mib")];
+        let settings = Settings::with(&stored.into_iter().map(|(key, value)| (key.into(), value.into())).collect());
+        assert_eq!(settings.scrub_interval, Duration::from_secs(30));
+        assert_eq!((settings.write_cache, settings.metadata_cache), (GIB, 64 * MIB));
+    }
+
+    #[test]
+    fn what_is_typed_today_is_stored_exactly() {
+        let mut settings = Settings::default();
+        Setting::named("cache.write").unwrap().apply(&mut settings, "1GB").unwrap();
+        Setting::named("repair.grace").unwrap().apply(&mut settings, "40d 1.5s").unwrap();
+        assert_eq!(settings.write_cache, 1_000_000_000);
+        let stored = SETTINGS.iter().map(|setting| (setting.key.into(), (setting.store)(&settings))).collect();
+        assert_eq!(Settings::with(&stored), settings);
+    }
+
+    #[test]
     fn a_refusal_says_what_would_do() {
         let error = Setting::named("rebalance.limit").unwrap().apply(&mut Settings::default(), "11").unwrap_err();
         assert!(error.to_string().contains("a number from 1 to 10"), "{error}");
+        let error = Setting::named("scrub.interval").unwrap().apply(&mut Settings::default(), "30").unwrap_err();
+        assert!(error.to_string().contains("a unit, as in 30s, 30m, 30h or 30d"), "{error}");
     }
 }

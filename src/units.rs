@@ -15,27 +15,33 @@ pub enum UnitError {
     Size(String),
     #[error("{0:?} is not a duration; write it like 90s, 10m or 30d")]
     Duration(String),
+    #[error("{0} has no unit, and could mean seconds as well as days; write it like {0}s, {0}m, {0}h or {0}d")]
+    NoUnit(String),
 }
 
-/// Reads `4G`, `4GiB` or `4 gb`. All are powers of 1024, as in `df -h` and fio.
+/// Reads `4G` and `4GiB` as powers of 1024, as `df -h` does, and `4GB` as powers of 1000, as a drive's label does.
 pub fn parse_size(text: &str) -> Result<u64, UnitError> {
     let lower = text.trim().to_lowercase();
     let (number, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len()));
-    let prefix = unit.trim_start().trim_end_matches('b');
-    let power = ["", "k", "m", "g", "t", "p"].iter().position(|p| prefix == *p || prefix == format!("{p}i"));
-    match (number.parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number < 2f64.powi(63 - 10 * power as i32) => {
-            Ok((number * 1024f64.powi(power as i32)).round() as u64)
-        }
+    let factor = |(prefix, power): (&str, i32)| match unit.trim_start().strip_prefix(prefix)? {
+        "" | "i" | "ib" => Some(1024f64.powi(power)),
+        "b" => Some(1000f64.powi(power)),
+        _ => None,
+    };
+    match (number.parse::<f64>(), ["", "k", "m", "g", "t", "p"].into_iter().zip(0..).find_map(factor)) {
+        (Ok(number), Some(factor)) if number * factor < 2f64.powi(63) => Ok((number * factor).round() as u64),
         _ => Err(UnitError::Size(text.into())),
     }
 }
 
-/// Reads `90s`, `10 min` or `1h 30m`. A bare number is seconds.
+/// Reads `90s`, `10 min` or `1h 30m`. Only 0 needs no unit.
 pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
     let lower = text.trim().to_lowercase();
-    let bare = lower.parse().map(Duration::from_secs);
-    bare.or_else(|_| humantime::parse_duration(&lower)).map_err(|_| UnitError::Duration(text.into()))
+    match lower.parse::<f64>() {
+        Ok(0.0) => Ok(Duration::ZERO),
+        Ok(number) if number.is_normal() && number > 0.0 => Err(UnitError::NoUnit(lower)),
+        _ => humantime::parse_duration(&lower).map_err(|_| UnitError::Duration(text.into())),
+    }
 }
 
 /// Such as `1.5 GiB`.
@@ -64,7 +70,7 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_size_means_the_same() {
-        for text in ["4G", "4GiB", "4 gb", " 4g ", "4096M", "4294967296", "4.0 Gi"] {
+        for text in ["4G", "4GiB", "4 gib", "4294967296B", " 4g ", "4096M", "4294967296", "4.0 Gi"] {
             assert_eq!(parse_size(text), Ok(4 * GIB), "{text}");
         }
         for text in ["", "G", "-4G", "4,5G", "4X", "99999999P", "1e3"] {
@@ -74,10 +80,24 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_duration_means_the_same() {
-        for text in ["90s", "90", "1m 30s", "90 S", "1.5m", "90 seconds"] {
+        for text in ["90s", "1m 30s", "90 S", "1.5m", "90 seconds"] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
         }
         assert!(parse_duration("soon").is_err());
+    }
+
+    #[test]
+    fn a_size_that_ends_in_a_plain_b_is_decimal() {
+        assert_eq!(["8TB", "8 tb", "8000GB"].map(|text| parse_size(text).unwrap()), [8_000_000_000_000; 3]);
+        assert_eq!(["8T", "8TiB"].map(|text| parse_size(text).unwrap()), [8 << 40; 2]);
+    }
+
+    #[test]
+    fn only_zero_is_a_duration_without_a_unit() {
+        assert_eq!(parse_duration("0"), Ok(Duration::ZERO));
+        for text in ["30", "0.5"] {
+            assert_eq!(parse_duration(text), Err(UnitError::NoUnit(text.into())));
+        }
     }
 
     #[test]

@@ -14,7 +14,9 @@ pub struct Geometry {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("a chunk size of {0} bytes will not do: it must be a power of two from 64K to 64M")]
+#[error(
+    "a chunk size of {0} bytes will not do: it must be a power of two from 64K to 64M, such as 8M; KB and MB are powers of 1000"
+)]
 pub struct BadChunkSize(u64);
 
 impl TryFrom<u64> for Geometry {

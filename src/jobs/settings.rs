@@ -73,8 +73,9 @@ impl Jobs {
                 CHUNK_SIZE => return Err(Error::Fixed(CHUNK_SIZE)),
                 _ if ino != Ino::ROOT => return Err(Error::PoolWide(key.into())),
                 _ => {
-                    Setting::named(key)?.apply(&mut new, value)?;
-                    roster.settings.insert(key.into(), value.trim().into());
+                    let setting = Setting::named(key)?;
+                    setting.apply(&mut new, value)?;
+                    roster.settings.insert(key.into(), (setting.store)(&new));
                 }
             }
         }
