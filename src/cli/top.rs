@@ -24,6 +24,40 @@ use std::time::{Duration, Instant};
 /// The longest that a signal goes unnoticed.
 const TICK: Duration = Duration::from_millis(250);
 const PAGE: usize = 10;
+/// What is kept for the disks' names, unless they are shorter.
+const NAME_WIDTH: usize = 12;
+
+/// What a row shows before the disk's name.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    /// Each class of I/O has its rates and its latency.
+    Full,
+    Rates,
+    /// The rates of both classes together.
+    Totals,
+    Usage,
+}
+
+impl Detail {
+    /// The most that leaves the names their room.
+    fn fitting(width: usize, names: usize) -> Detail {
+        let fits = |detail: &Detail| detail.headings()[1].len() + names.min(NAME_WIDTH) <= width;
+        [Detail::Full, Detail::Rates, Detail::Totals].into_iter().find(fits).unwrap_or(Detail::Usage)
+    }
+
+    fn headings(self) -> [String; 2] {
+        let classes = |width| format!("{:>width$} {:>width$}", "foreground", "background");
+        let [above, columns] = match self {
+            Detail::Full => [format!("{:19} {:^19} {:^19}", "", "foreground", "background"), {
+                format!("{:19} {1:>6}{2:>6}{3:>7} {1:>6}{2:>6}{3:>7}", "USAGE", "READ", "WRITE", "P99")
+            }],
+            Detail::Rates => [format!("{:7} {}", "", classes(12)), format!("{:7} {1} {1}", "USAGE", "  READ WRITE")],
+            Detail::Totals => [String::new(), format!("{:7} {}", "USAGE", "  READ WRITE")],
+            Detail::Usage => [String::new(), format!("{:7}", "USAGE")],
+        };
+        [above, columns + "  "]
+    }
+}
 
 /// Two readings, and how far the list of disks is scrolled.
 struct View {
@@ -103,11 +137,11 @@ impl View {
         let disks = &self.later.disks;
         self.scroll = self.scroll.min(disks.len().saturating_sub(list.height.into()));
 
-        let groups = format!("{:19} {:^19} {:^19}", "", "foreground", "background");
-        let columns = format!("{:19} {1:>6}{2:>6}{3:>7} {1:>6}{2:>6}{3:>7}  ", "USAGE", "READ", "WRITE", "P99");
-        let names: Vec<_> = disks.iter().map(figures::disk_name).collect();
-        let (_, names) = figures::fit_paths(&names, usize::from(list.width).saturating_sub(columns.len()));
-        let rows = disks.iter().zip(names).skip(self.scroll).map(|(disk, name)| self.row(disk, &name));
+        let (names, width): (Vec<_>, _) = (disks.iter().map(figures::disk_name).collect(), usize::from(list.width));
+        let detail = Detail::fitting(width, names.iter().map(String::len).max().unwrap_or(0));
+        let [groups, columns] = detail.headings();
+        let (_, names) = figures::fit_paths(&names, width.saturating_sub(columns.len()));
+        let rows = disks.iter().zip(names).skip(self.scroll).map(|(disk, name)| self.row(disk, detail, &name));
         let shown = format!(
             "disks {}-{} of {}",
             self.scroll + 1,
@@ -137,21 +171,28 @@ impl View {
         .concat()
     }
 
-    fn row(&self, disk: &DiskStatus, name: &str) -> Line<'static> {
+    fn row(&self, disk: &DiskStatus, detail: Detail, name: &str) -> Line<'static> {
         let earlier = self.earlier.disks.iter().find(|earlier| earlier.id == disk.id).unwrap_or(disk);
         let [foreground, background] =
-            [(&earlier.foreground, &disk.foreground), (&earlier.background, &disk.background)].map(
-                |(earlier, later)| {
-                    let rates = Rates::between(earlier, later, self.seconds);
-                    let [read, written] = [rates.read, rates.written].map(|rate| brief(in_mib(rate)));
-                    format!("{read:>6}{written:>6}{:>7}", milliseconds(rates.p99))
-                },
-            );
-        let mut usage = gauge(disk.used, disk.size);
-        if disk.state != DiskState::Healthy {
-            usage.replace_range(1..11, &format!("{:^10}", disk.state));
-        }
-        let line = Line::from(format!("{usage} {foreground} {background}  {name}"));
+            [(&earlier.foreground, &disk.foreground), (&earlier.background, &disk.background)]
+                .map(|(earlier, later)| Rates::between(earlier, later, self.seconds));
+        let pair = |read, written| format!(" {:>6}{:>6}", brief(in_mib(read)), brief(in_mib(written)));
+        let rates = |class: &Rates| pair(class.read, class.written);
+        let with_latency = |class: &Rates| format!("{}{:>7}", rates(class), milliseconds(class.p99));
+        let traffic = match detail {
+            Detail::Full => with_latency(&foreground) + &with_latency(&background),
+            Detail::Rates => rates(&foreground) + &rates(&background),
+            Detail::Totals => pair(foreground.read + background.read, foreground.written + background.written),
+            Detail::Usage => String::new(),
+        };
+        let percent = format!("{:5.1}%", figures::percent(disk.used, disk.size).min(100.0));
+        let usage = match (detail, disk.state) {
+            (Detail::Full, DiskState::Healthy) => gauge(disk.used, disk.size),
+            (Detail::Full, state) => format!("[{state:^10}] {percent}"),
+            (_, DiskState::Healthy) => percent,
+            (_, state) => state.to_string(),
+        };
+        let line = Line::from(format!("{usage:7}{traffic}  {name}"));
         if disk.state == DiskState::Healthy { line } else { line.bold() }
     }
 }
@@ -175,15 +216,21 @@ mod tests {
     use ratatui::{Terminal, backend::TestBackend};
 
     #[test]
-    fn a_frame_shows_each_disks_rates() {
+    fn a_frame_shows_each_disks_rates_and_at_any_width_its_name() {
         let idle = DiskStatus { path: Text::from_path("/mnt/d1"), size: 10, used: 5, ..DiskStatus::default() };
         let background = Traffic { read_bytes: 170 << 20, ..Traffic::default() };
         let busy = DiskStatus { state: DiskState::Leaving, background, ..idle.clone() };
         let [earlier, later] = [idle, busy].map(|disk| Status { disks: vec![disk], ..Status::default() });
         let mut view = View { mountpoint: Text::from_path("/pool"), earlier, later, seconds: 2.0, scroll: 9 };
-        let mut terminal = Terminal::new(TestBackend::new(80, 10)).unwrap();
-        terminal.draw(|frame| view.draw(frame)).unwrap();
-        let row: String = (0..80).map(|column| terminal.backend().buffer()[(column, 6)].symbol()).collect();
-        assert_eq!(row.trim_end(), "[ leaving  ]  50.0%    0.0   0.0      -   85.0   0.0      -  /mnt/d1");
+        let mut row = |width| {
+            let mut terminal = Terminal::new(TestBackend::new(width, 10)).unwrap();
+            terminal.draw(|frame| view.draw(frame)).unwrap();
+            let row: String = (0..width).map(|column| terminal.backend().buffer()[(column, 6)].symbol()).collect();
+            row.trim_end().to_owned()
+        };
+        assert_eq!(row(80), "[ leaving  ]  50.0%    0.0   0.0      -   85.0   0.0      -  /mnt/d1");
+        assert_eq!(row(50), "leaving    0.0   0.0   85.0   0.0  /mnt/d1");
+        assert_eq!(row(30), "leaving   85.0   0.0  /mnt/d1");
+        (16..80).for_each(|width| assert!(row(width).ends_with("/mnt/d1"), "{width}"));
     }
 }
