@@ -90,7 +90,7 @@ fn compare_donors() {
             let scenario = Scenario::with_equal_disks(copies, size, chunks + trial, from, to);
             let mut pool = Pool::filled(&scenario).unwrap();
             let before = pool.snapshot.clone();
-            pool.resize(&scenario, to).unwrap();
+            pool.change(&scenario.steps(), copies).unwrap();
             // Only donations, so that no corrective move flatters the result.
             let mut gifts = plan(&pool.snapshot, Round::Exact).transfers;
             gifts.retain(|transfer| usize::from(transfer.to[0].0) >= from);

@@ -12,7 +12,7 @@ fn grown(disks: usize, subcluster_size: u16) -> Snapshot {
     let plain = Scenario::with_equal_disks(2, subcluster_size, 100_000, disks, disks + 6);
     let scenario = Scenario { groups: None, fill: 50.0, ..plain };
     let mut pool = Pool::filled(&scenario).unwrap();
-    pool.resize(&scenario, disks + 6).unwrap();
+    pool.change(&scenario.steps(), scenario.copies).unwrap();
     pool.snapshot
 }
 

@@ -29,13 +29,15 @@ mod space;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod uneven;
 
-pub use answer::{Cause, Obstacle, Plan, Transfer, Uneven, Urgency};
+pub use answer::{Cause, Obstacle, Plan, Transfer, Urgency};
 pub use crossing::Crossing;
 pub use membership::{LayoutError, admit, arrange, release};
 pub use placer::{Placer, Placing};
 pub use snapshot::*;
 pub use space::usable;
+pub use uneven::Uneven;
 
 /// Decides which chunks go where. The same snapshot always gives the same plan.
 pub fn plan(snapshot: &Snapshot, round: Round) -> Plan {

@@ -7,15 +7,19 @@ use super::render;
 use crate::plan::DiskSet;
 use crate::plan::simulate::{self, DiskList, Layout, Outcome, Scenario};
 use crate::units::show_size;
+use std::collections::BTreeMap;
 
 #[derive(clap::Args)]
 pub struct Simulate {
     /// The disks at first, such as 6x1T or 4x8T,2x16T; they are numbered from 0
     #[arg(long, value_name = "DISKS")]
     from: DiskList,
-    /// The disks in the end; a shorter list removes the last ones
-    #[arg(long, value_name = "DISKS")]
-    to: DiskList,
+    /// The disks in the end; those of equal size stay, and new ones replace the rest or are added
+    #[arg(long, value_name = "DISKS", required_unless_present = "remove")]
+    to: Option<DiskList>,
+    /// Which of the first disks go, such as 0,3; with --to, they may be replaced
+    #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]
+    remove: Vec<usize>,
     /// Copies of each chunk
     #[arg(long, value_name = "N", default_value_t = 2)]
     copies: u8,
@@ -45,8 +49,11 @@ fn parse_percent(text: &str) -> Result<f64, std::num::ParseFloatError> {
 
 impl Simulate {
     pub fn run(self, output: Output) -> Result<(), Error> {
-        let Simulate { from, to, copies, groups, subcluster_size, chunks, fill, one_at_a_time, placements } = self;
-        let scenario = Scenario { from, to, copies, groups, subcluster_size, chunks, fill, one_at_a_time, placements };
+        let Simulate { from, to, remove, copies, groups, subcluster_size, chunks, fill, one_at_a_time, placements } =
+            self;
+        let to = to.unwrap_or_else(|| from.without(&remove));
+        let scenario =
+            Scenario { from, to, remove, copies, groups, subcluster_size, chunks, fill, one_at_a_time, placements };
         output.report(&simulate::run(&scenario)?, |outcome| {
             [placements_of(outcome), usage(outcome), comparison(outcome), moves(outcome)].concat()
         })
@@ -63,12 +70,19 @@ fn placements_of(outcome: &Outcome) -> Vec<String> {
 }
 
 fn usage(outcome: &Outcome) -> Vec<String> {
-    let (before, after) = (&outcome.layout_before.disks, &outcome.layout_after.disks);
-    let (all, change) = if after.len() < before.len() { (before, " (removed)") } else { (after, " (added)") };
-    render::before_and_after(all.iter().enumerate().map(|(number, disk)| {
-        let used = [before, after].map(|disks| disks.get(number).map(|disk| disk.used));
-        let name = format!("{number}{}", if used.contains(&None) { change } else { "" });
-        (name, disk.size, used.map(Option::unwrap_or_default))
+    let mut disks = BTreeMap::new();
+    for (time, layout) in [&outcome.layout_before, &outcome.layout_after].into_iter().enumerate() {
+        for disk in &layout.disks {
+            disks.entry(disk.id).or_insert((disk.size, [None; 2])).1[time] = Some(disk.used);
+        }
+    }
+    render::before_and_after(disks.into_iter().map(|(number, (size, used))| {
+        let change = match used {
+            [None, _] => " (added)",
+            [_, None] => " (removed)",
+            _ => "",
+        };
+        (format!("{number}{change}"), size, used.map(Option::unwrap_or_default))
     }))
 }
 
@@ -112,6 +126,7 @@ mod tests {
         let scenario = Scenario {
             from: "1x1T".parse().unwrap(),
             to: "2x1T".parse().unwrap(),
+            remove: Vec::new(),
             copies: 1,
             groups: None,
             subcluster_size: 0,

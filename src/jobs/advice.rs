@@ -83,7 +83,8 @@ impl Jobs {
                 "A crash left {blocks} overwritten blocks with no checksum to compare with; they were accepted."
             ));
         }
-        remarks.extend(self.board.lock().limit.as_deref().map(sentence));
+        let limit = self.board.lock().limit;
+        remarks.extend(limit.map(|limit| limit.describe(|disk| self.pool.members.disk(disk).path().to_string())));
         for fellows in self.pool.members.by_filesystem().iter().filter(|fellows| fellows.len() > 1) {
             let names = match &fellows[..] {
                 [first, second] => format!("{} and {}", first.path(), second.path()),

@@ -2,7 +2,7 @@
 
 use super::Job;
 use crate::disk::Fault;
-use crate::plan::{Plan, Snapshot, Standing, Urgency};
+use crate::plan::{Plan, Snapshot, Standing, Uneven, Urgency};
 use crate::report::{Work, WorkKind};
 use crate::units::show_size;
 use std::collections::{BTreeMap, VecDeque};
@@ -46,7 +46,7 @@ pub struct Board {
     pub situation: Situation,
     pub moved: u64,
     /// Why the last plan could not make usage equal.
-    pub limit: Option<String>,
+    pub limit: Option<Uneven>,
     /// No round of levelling starts by itself before this.
     pub rest_until: Option<Instant>,
     /// The mover does not plan again before this, unless the situation changes.
@@ -132,24 +132,27 @@ impl Board {
             }
         }
         self.situation = situation.clone();
-        self.limit = plan.limit.as_ref().map(ToString::to_string);
+        self.limit = plan.limit;
     }
 
     /// Nothing more of `plan` can be done, so each kind of work is done or stuck. `failure` says why moves failed.
     pub fn conclude(&mut self, plan: &Plan, failure: Option<String>) {
+        let obstacles = plan.obstacles_by_cause();
         for kind in PLANNED_KINDS {
-            let obstacle = plan.obstacles.iter().find(|obstacle| kind_of(obstacle.urgency) == kind);
+            let obstacles = obstacles.iter().filter(|obstacle| kind_of(obstacle.urgency) == kind);
             let is_left =
                 kind != WorkKind::Rebalance && plan.transfers.iter().any(|transfer| kind_of(transfer.urgency) == kind);
-            match obstacle.map(ToString::to_string).or(failure.clone().filter(|_| is_left)) {
-                Some(cause) => self.mark_stuck(kind, cause),
+            let causes = obstacles.clone().map(ToString::to_string).chain(failure.clone().filter(|_| is_left));
+            match causes.reduce(|earlier, cause| format!("{earlier}. {cause}")) {
+                Some(causes) => self.mark_stuck(kind, causes, obstacles.map(|obstacle| obstacle.amount.bytes).sum()),
                 None => self.mark_done(kind),
             }
         }
     }
 
-    fn mark_stuck(&mut self, kind: WorkKind, cause: String) {
+    fn mark_stuck(&mut self, kind: WorkKind, cause: String, blocked: u64) {
         let progress = self.work.entry(kind).or_default();
+        progress.expect(if blocked > 0 { blocked } else { progress.left });
         progress.rest();
         if progress.stuck.replace(cause.clone()).is_none()
             && self.logged_stuck.replace(cause.clone()).as_ref() != Some(&cause)
@@ -200,7 +203,24 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Transfer;
+    use crate::plan::{Cause, Obstacle, Tally, Transfer};
+
+    #[test]
+    fn stuck_work_accounts_for_every_chunk_that_is_blocked() {
+        let obstacle = |copies_left, chunks, cause| Obstacle {
+            urgency: Urgency::Repair { copies_left },
+            amount: Tally { chunks, bytes: chunks },
+            cause,
+        };
+        let (no_room, no_group) = (Cause::NoRoom { shortfall: 10 }, Cause::TooFewGroups { groups: 2, wanted: 3 });
+        let obstacles = vec![obstacle(1, 40, no_room), obstacle(2, 4, no_room), obstacle(2, 12, no_group)];
+        let mut board = Board::default();
+        board.conclude(&Plan { obstacles, ..Plan::default() }, None);
+        let work = board.work[&WorkKind::Repair].report(WorkKind::Repair);
+        let cause = work.stuck.unwrap();
+        assert!(cause.starts_with("44 chunks") && cause.contains("20 B short") && cause.contains(". 12 chunks"));
+        assert_eq!(work.total, 56);
+    }
 
     #[test]
     fn finished_work_leaves_the_board_while_other_work_goes_on() {

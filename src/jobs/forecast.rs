@@ -17,27 +17,29 @@ impl Jobs {
             leaving: member.leaving,
             size: view.capacity,
             used_before: view.used,
-            used_after: *after,
+            // What cannot be copied off a dead disk is given up with it.
+            used_after: if member.forced && view.standing.is_dead() { 0 } else { *after },
         };
         let disks: Vec<_> = roster.members.iter().zip(&snapshot.disks).zip(&plan.used_after).map(describe).collect();
-        notes.extend(plan.obstacles.iter().map(|obstacle| sentence(&obstacle.to_string())));
-        notes.extend(plan.limit.iter().map(|limit| sentence(&limit.to_string())));
-        let each = self.seconds_for(&disks);
+        notes.extend(plan.obstacles_by_cause().iter().map(|obstacle| sentence(&obstacle.to_string())));
+        let path_of = |disk| roster.member(disk).map(|member| member.path.to_string()).unwrap_or_default();
+        notes.extend(plan.limit.map(|limit| limit.describe(path_of)));
+        let each = self.seconds_for(snapshot, plan);
         let estimated_seconds =
             overall(&each, levelling_share(plan), &self.pool.members.shared.settings()).ceil() as u64;
         Change { dry_run: true, bytes_to_move: plan.bytes_to_copy(snapshot), estimated_seconds, disks, notes }
     }
 
     /// How long each disk must work. One that is not there counts as the slowest of the others.
-    fn seconds_for(&self, changes: &[DiskChange]) -> Vec<f64> {
+    fn seconds_for(&self, snapshot: &Snapshot, plan: &Plan) -> Vec<f64> {
         let (members, per_mib) = (&self.pool.members, |disk: &Disk| disk.cost(MIB as usize, false));
         let slowest = members.disks().iter().map(|disk| per_mib(disk)).fold(0.0, f64::max);
-        let seconds = |change: &DiskChange| {
-            let disk = members.disk(change.id);
+        let seconds = |(view, after): (&DiskView, &u64)| {
+            let disk = members.disk(view.id);
             let per_mib = if disk.condition() == Condition::Absent { slowest } else { per_mib(&disk) };
-            per_mib * change.used_after.abs_diff(change.used_before) as f64 / MIB as f64
+            per_mib * after.abs_diff(view.used) as f64 / MIB as f64
         };
-        changes.iter().map(seconds).collect()
+        snapshot.disks.iter().zip(&plan.used_after).map(seconds).collect()
     }
 }
 

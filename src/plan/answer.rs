@@ -1,7 +1,7 @@
 //! A finished plan, and the reasons why it may fall short.
 
-use super::{DiskSet, Snapshot, Tally, difference};
-use crate::ids::{DiskId, SubclusterId};
+use super::{DiskSet, Snapshot, Tally, Uneven, difference};
+use crate::ids::DiskId;
 use crate::units::show_size;
 use std::fmt;
 
@@ -19,6 +19,17 @@ pub struct Plan {
 impl Plan {
     pub fn bytes_to_copy(&self, snapshot: &Snapshot) -> u64 {
         self.transfers.iter().map(|transfer| transfer.bytes_to_copy(snapshot)).fold(0, u64::saturating_add)
+    }
+
+    /// The obstacles as the operator is told them: one for each cause, however many copies its chunks have left.
+    pub fn obstacles_by_cause(&self) -> Vec<Obstacle> {
+        let mut merged: Vec<Obstacle> = Vec::new();
+        for obstacle in &self.obstacles {
+            if !merged.iter_mut().any(|earlier| earlier.absorb(obstacle)) {
+                merged.push(*obstacle);
+            }
+        }
+        merged
     }
 }
 
@@ -83,6 +94,22 @@ pub enum Cause {
     NoCopyAtHand,
 }
 
+impl Obstacle {
+    /// Returns whether `other` is alike, and is now counted here.
+    fn absorb(&mut self, other: &Obstacle) -> bool {
+        match (&mut self.cause, other.cause) {
+            _ if (self.urgency == Urgency::Removal) != (other.urgency == Urgency::Removal) => return false,
+            (Cause::NoRoom { shortfall }, Cause::NoRoom { shortfall: more }) => {
+                *shortfall = shortfall.saturating_add(more)
+            }
+            (cause, other) if *cause == other => {}
+            _ => return false,
+        }
+        self.amount += other.amount;
+        true
+    }
+}
+
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let noun = if self.amount.chunks == 1 { "chunk" } else { "chunks" };
@@ -102,59 +129,6 @@ impl fmt::Display for Obstacle {
                  add a disk in another group or ask for fewer copies"
             ),
             Cause::NoCopyAtHand => write!(f, "no copy can be read; bring back a disk that holds one"),
-        }
-    }
-}
-
-/// Why the disks cannot all reach the same usage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Uneven {
-    /// The group of this disk is too large to get its share.
-    Groups {
-        disk: DiskId,
-    },
-    /// What this disk cannot give away is more than its share.
-    Immovable {
-        disk: DiskId,
-    },
-    Marked {
-        disk: DiskId,
-    },
-    Forming {
-        subcluster: SubclusterId,
-    },
-    Dissolving {
-        subcluster: SubclusterId,
-    },
-    Vacancy {
-        subcluster: SubclusterId,
-    },
-}
-
-impl fmt::Display for Uneven {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Groups { disk } => write!(
-                f,
-                "Disk {disk} stays emptier than others: its isolation group already holds a copy of every chunk it can."
-            ),
-            Self::Immovable { disk } => {
-                write!(f, "Disk {disk} stays fuller than others: it holds other files, or chunks that cannot move.")
-            }
-            Self::Marked { disk } => write!(f, "Disk {disk} is marked, which overrides its usage."),
-            Self::Forming { subcluster } => write!(
-                f,
-                "Subcluster {subcluster} is still forming: its disks take only their share of the finished subcluster."
-            ),
-            Self::Dissolving { subcluster } => {
-                write!(
-                    f,
-                    "Subcluster {subcluster} is dissolving: remove its other disks, or add disks to make it whole."
-                )
-            }
-            Self::Vacancy { subcluster } => {
-                write!(f, "Subcluster {subcluster} lacks a disk, and keeps its chunks until a new one takes the seat.")
-            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Turns a finished draft into transfers, in the order to run them.
 
 use super::draft::{Draft, Move};
-use super::gauge::{FULL, Gauge, POINT, spread};
+use super::gauge::{FULL, Gauge};
 use super::{Obstacle, Plan, Snapshot, Tally, Transfer, Uneven, Urgency};
 use crate::ids::DiskId;
 
@@ -12,7 +12,7 @@ pub fn finish(mut draft: Draft, obstacles: Vec<Obstacle>, limit: Option<Uneven>)
     let mut transfers = merge(snapshot, moves);
     order(snapshot, &mut transfers, ids);
     let used_after = used_after(snapshot, &transfers, ids);
-    Plan { limit: limit.filter(|_| is_uneven(snapshot, &used_after)), transfers, used_after, obstacles }
+    Plan { limit: limit.and_then(|limit| limit.worth_telling(snapshot, &used_after)), transfers, used_after, obstacles }
 }
 
 fn merge(snapshot: &Snapshot, mut moves: Vec<Move>) -> Vec<Transfer> {
@@ -49,10 +49,4 @@ fn used_after(snapshot: &Snapshot, transfers: &[Transfer], ids: usize) -> Vec<u6
     }
     let after = snapshot.disks.iter().map(|disk| i128::from(disk.used) + change[usize::from(disk.id.0)]);
     after.map(|used| used.clamp(0, u64::MAX.into()) as u64).collect()
-}
-
-/// Whether the disks end further apart than an automatic round leaves them.
-fn is_uneven(snapshot: &Snapshot, used_after: &[u64]) -> bool {
-    let staying = snapshot.disks.iter().zip(used_after).filter(|(disk, _)| disk.standing.is_writable());
-    spread(staying.map(|(disk, &used)| Gauge::new(used as f64, disk.capacity as f64).usage())) > POINT
 }

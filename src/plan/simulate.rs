@@ -6,10 +6,12 @@ mod scenario;
 
 pub use layout::{DiskOutcome, Layout};
 pub use pool::{Pool, merge_classes};
-pub use scenario::{DiskList, Scenario, SimulateError};
+pub use scenario::{DiskList, Scenario, SimulateError, Step};
 
-use super::DiskSet;
+use super::{DiskSet, DiskView};
+use crate::ids::DiskId;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Outcome {
@@ -33,23 +35,27 @@ pub struct Outcome {
     pub after: Option<Vec<DiskSet>>,
 }
 
+/// Where a disk is among `disks`, which are in the order of their numbers.
+fn place_of(disks: &[DiskView], id: DiskId) -> usize {
+    disks.partition_point(|disk| disk.id < id)
+}
+
 pub fn run(scenario: &Scenario) -> Result<Outcome, SimulateError> {
     let mut pool = Pool::filled(scenario)?;
     let (layout_before, before) = (pool.layout(), pool.placements.clone());
-    let (from, to) = (scenario.from.sizes().len(), scenario.to.sizes().len());
-    let stops: Vec<_> = match scenario.one_at_a_time {
-        true if from < to => (from + 1..=to).collect(),
-        true if from > to => (to..from).rev().collect(),
-        _ => vec![to],
-    };
-    let counts = |pool: &Pool| pool.snapshot.disks.iter().map(|disk| disk.chunks).collect::<Vec<_>>();
+    let steps = scenario.steps();
+    let at_once = if scenario.one_at_a_time { 1 } else { steps.len().max(1) };
+    let mut stages = steps.chunks(at_once).peekable();
+    let counts =
+        |pool: &Pool| pool.snapshot.disks.iter().map(|disk| (disk.id, disk.chunks)).collect::<BTreeMap<_, _>>();
     let (mut moves, mut least_moves, mut last_whole) = (0, 0, counts(&pool));
-    for disks in stops {
-        pool.resize(scenario, disks)?;
+    while let Some(stage) = stages.next() {
+        pool.change(stage, scenario.copies)?;
         moves += pool.settle()?;
-        if disks == to || disks % usize::from(scenario.subcluster_size.max(1)) == 0 {
-            let earlier = std::mem::replace(&mut last_whole, counts(&pool)).into_iter().chain(std::iter::repeat(0));
-            least_moves += last_whole.iter().zip(earlier).map(|(now, then)| now.saturating_sub(then)).sum::<u64>();
+        if stages.peek().is_none() || pool.snapshot.disks.len() % usize::from(scenario.subcluster_size.max(1)) == 0 {
+            let earlier = std::mem::replace(&mut last_whole, counts(&pool));
+            let gain = |(id, now): (&DiskId, &u64)| now.saturating_sub(earlier.get(id).copied().unwrap_or(0));
+            least_moves += last_whole.iter().map(gain).sum::<u64>();
         }
     }
     Ok(Outcome {
@@ -60,7 +66,7 @@ pub fn run(scenario: &Scenario) -> Result<Outcome, SimulateError> {
         batched: pool.batched,
         layout_before,
         layout_after: pool.layout(),
-        limit: pool.limit.map(|limit| limit.to_string()),
+        limit: pool.limit.map(|limit| limit.describe(|disk| format!("Disk {disk}"))),
         before,
         after: pool.placements,
     })

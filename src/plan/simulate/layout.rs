@@ -1,5 +1,6 @@
 //! Measures how level a layout is, and how exposed to failures.
 
+use super::place_of;
 use crate::ids::{DiskId, GroupId, SubclusterId};
 use crate::plan::Snapshot;
 use crate::plan::gauge::{Gauge, POINT, spread};
@@ -31,7 +32,6 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The disks must be numbered from 0.
     pub(super) fn of(snapshot: &Snapshot) -> Self {
         let (disks, count) = (&snapshot.disks, snapshot.disks.len());
         let mut share = vec![vec![false; count]; count];
@@ -39,11 +39,11 @@ impl Layout {
         let mut fatal_alone = vec![false; count];
         let mut chunks_spanning = 0;
         for (class, tally) in &snapshot.classes {
-            let holders = || class.disks.iter().map(|disk| usize::from(disk.0));
+            let holders = || class.disks.iter().map(|disk| place_of(disks, *disk));
             holders().for_each(|a| holders().for_each(|b| share[a][b] |= a != b));
             match class.disks[..] {
-                [only] => fatal_alone[usize::from(only.0)] = true,
-                [a, b] => fatal_with[usize::from(a.0)][usize::from(b.0)] = true,
+                [only] => fatal_alone[place_of(disks, only)] = true,
+                [a, b] => fatal_with[place_of(disks, a)][place_of(disks, b)] = true,
                 _ => {}
             }
             if holders().zip(holders().skip(1)).any(|(a, b)| disks[a].subcluster != disks[b].subcluster) {

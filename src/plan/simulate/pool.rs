@@ -1,6 +1,7 @@
 //! An imagined pool that carries out plans at once.
 
-use super::{Layout, Scenario, SimulateError};
+use super::{Layout, Scenario, SimulateError, Step, place_of};
+use crate::ids::DiskId;
 use crate::plan::{
     Class, DiskSet, DiskView, Placer, Placing, Round, Snapshot, Standing, Tally, Transfer, Uneven, admit, arrange,
     plan, release,
@@ -14,7 +15,7 @@ const PLACING_WORK: u64 = 16_000_000;
 /// more nearly as many different sets of disks as a real pool has.
 const HAND: usize = 16;
 
-/// Its disks are numbered from 0, and its chunks are equal.
+/// Its disks are in the order of their numbers, and its chunks are equal.
 #[derive(Clone)]
 pub struct Pool {
     pub snapshot: Snapshot,
@@ -27,12 +28,13 @@ impl Pool {
     /// The scenario's first layout: written as the daemon would, then levelled.
     pub fn filled(scenario: &Scenario) -> Result<Self, SimulateError> {
         scenario.check()?;
-        let mut disks: Vec<_> = (0..scenario.from.sizes().len()).map(|number| scenario.disk(number)).collect();
+        let mut disks: Vec<_> =
+            (0..).zip(scenario.from.sizes()).map(|(number, size)| scenario.disk(number, *size)).collect();
         arrange(&mut disks, scenario.subcluster_size, scenario.copies)?;
         let snapshot = Snapshot { disks, subcluster_size: scenario.subcluster_size, ..Snapshot::default() };
         let mut pool = Self { snapshot, placements: scenario.placements.then(Vec::new), limit: None, batched: false };
         // A change that will be refused is refused before the slow part.
-        pool.clone().resize(scenario, scenario.to.sizes().len())?;
+        pool.clone().change(&scenario.steps(), scenario.copies)?;
         pool.write(scenario)?;
         pool.settle()?;
         Ok(pool)
@@ -69,31 +71,47 @@ impl Pool {
         Ok(())
     }
 
-    /// Adds disks, or starts to remove the last ones, so that `count` stay.
-    pub fn resize(&mut self, scenario: &Scenario, count: usize) -> Result<(), SimulateError> {
+    /// Adds disks and starts to remove others, all at once.
+    pub fn change(&mut self, steps: &[Step], copies: u8) -> Result<(), SimulateError> {
         let Snapshot { disks, vacancies, dissolving, subcluster_size, .. } = &mut self.snapshot;
-        let present = disks.len();
-        if count >= present {
-            disks.extend((present..count).map(|number| scenario.disk(number)));
-            return Ok(admit(disks, count - present, vacancies, *subcluster_size, scenario.copies)?);
+        let (present, mut leaving) = (disks.len(), Vec::new());
+        for step in steps {
+            match step {
+                Step::Add(new) => {
+                    leaving.extend(new.replaces);
+                    disks.push(new.clone());
+                }
+                Step::Remove(old) => leaving.push(*old),
+            }
         }
-        let leaving: Vec<_> = disks[count..].iter().map(|disk| disk.id).collect();
-        *dissolving = release(disks, &leaving, vacancies, *subcluster_size, scenario.copies)?;
-        disks[count..].iter_mut().for_each(|disk| disk.standing = Standing::Leaving);
+        if let new @ 1.. = disks.len() - present {
+            admit(disks, new, vacancies, *subcluster_size, copies)?;
+        }
+        if !leaving.is_empty() {
+            dissolving.extend(release(disks, &leaving, vacancies, *subcluster_size, copies)?);
+            leaving.into_iter().for_each(|old| numbered(disks, old).standing = Standing::Leaving);
+        }
         Ok(())
     }
 
-    /// Plans and moves until nothing is left to do, then lets the leaving disks go. Returns the copies transferred.
+    /// Plans and moves until nothing is left to do, and lets the leaving disks go. Returns the copies transferred.
     pub fn settle(&mut self) -> Result<u64, SimulateError> {
         let mut moves = 0;
         loop {
             let plan = plan(&self.snapshot, Round::Exact);
-            if plan.transfers.is_empty() {
+            let disks = &mut self.snapshot.disks;
+            if !plan.transfers.is_empty() {
+                moves += self.carry_out(&plan.transfers);
+            } else if let Some(obstacle) = plan.obstacles.first() {
+                return Err(SimulateError::Stuck(*obstacle));
+            } else if disks.iter().any(|disk| disk.standing == Standing::Leaving) {
+                // As in the daemon, another round follows: a subcluster trades chunks only once they are gone.
+                disks.retain(|disk| disk.standing != Standing::Leaving);
+                disks.iter_mut().for_each(|disk| disk.replaces = None);
+            } else {
                 self.limit = plan.limit;
-                self.snapshot.disks.retain(|disk| disk.standing != Standing::Leaving);
-                return plan.obstacles.first().map_or(Ok(moves), |&obstacle| Err(SimulateError::Stuck(obstacle)));
+                return Ok(moves);
             }
-            moves += self.carry_out(&plan.transfers);
         }
     }
 
@@ -105,8 +123,8 @@ impl Pool {
             let (gains, losses): (DiskSet, DiskSet) =
                 (transfer.gains(&self.snapshot).collect(), transfer.losses(&self.snapshot).collect());
             let Snapshot { disks, classes, .. } = &mut self.snapshot;
-            gains.iter().for_each(|disk| gain(&mut disks[usize::from(disk.0)], transfer.amount));
-            losses.iter().for_each(|disk| lose(&mut disks[usize::from(disk.0)], transfer.amount));
+            gains.iter().for_each(|disk| gain(numbered(disks, *disk), transfer.amount));
+            losses.iter().for_each(|disk| lose(numbered(disks, *disk), transfer.amount));
             moves += gains.len() as u64 * transfer.amount.chunks;
             let (class, tally) = &mut classes[transfer.class];
             *tally -= transfer.amount;
@@ -146,6 +164,10 @@ pub fn merge_classes(classes: &mut Vec<(Class, Tally)>) {
         }
         class == kept
     });
+}
+
+fn numbered(disks: &mut [DiskView], id: DiskId) -> &mut DiskView {
+    &mut disks[place_of(disks, id)]
 }
 
 fn gain(disk: &mut DiskView, tally: Tally) {

@@ -25,8 +25,8 @@ pub enum SimulateError {
     OutOfRange { what: &'static str, most: u64 },
     #[error("the fill must be above 0 and at most 99 percent")]
     Fill,
-    #[error("disk {0} has different sizes in the two lists; the shorter list must be the start of the longer")]
-    Resized(usize),
+    #[error("there is no disk {0} to remove; the first disks are numbered from 0 to {1}")]
+    NoSuchDisk(usize, usize),
     #[error("the chunks would be smaller than a byte; use fewer chunks or larger disks")]
     ChunksTooSmall,
     #[error("too many chunks and disks to simulate one at a time; use fewer, or change the disks at once")]
@@ -51,6 +51,11 @@ impl DiskList {
     pub fn sizes(&self) -> &[u64] {
         &self.0
     }
+
+    /// What is left without the disks of these numbers.
+    pub fn without(&self, numbers: &[usize]) -> DiskList {
+        DiskList((0..).zip(&self.0).filter(|(number, _)| !numbers.contains(number)).map(|(_, size)| *size).collect())
+    }
 }
 
 impl FromStr for DiskList {
@@ -71,10 +76,20 @@ impl FromStr for DiskList {
     }
 }
 
+/// One change to the disks.
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// The disk that it replaces, if any, leaves.
+    Add(DiskView),
+    Remove(DiskId),
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scenario {
     pub from: DiskList,
     pub to: DiskList,
+    /// Disks of `from` that go, even if `to` has one of their size.
+    pub remove: Vec<usize>,
     pub copies: u8,
     /// Disk `i` is in group `i % groups`. Without it, each disk is its own group.
     pub groups: Option<u16>,
@@ -93,8 +108,42 @@ impl Scenario {
     /// Goes at once from `from` disks to `to`, all of one size, in as many groups as there are copies.
     pub fn with_equal_disks(copies: u8, subcluster_size: u16, chunks: u64, from: usize, to: usize) -> Self {
         let [from, to] = [from, to].map(|count| DiskList(vec![1024 * GIB; count]));
-        let groups = Some(copies.into());
-        Self { from, to, copies, groups, subcluster_size, chunks, fill: 30.0, one_at_a_time: false, placements: false }
+        let (remove, groups, fill) = (Vec::new(), Some(copies.into()), 30.0);
+        Self {
+            from,
+            to,
+            remove,
+            copies,
+            groups,
+            subcluster_size,
+            chunks,
+            fill,
+            one_at_a_time: false,
+            placements: false,
+        }
+    }
+
+    /// What turns the first disks into the last. Disks of equal size stay, the earliest first. Of the others, each new
+    /// one replaces an old one while there is any, and is numbered after all before it.
+    pub fn steps(&self) -> Vec<Step> {
+        let (mut arriving, mut leaving) = (self.to.sizes().to_vec(), Vec::new());
+        for (number, size) in self.from.sizes().iter().enumerate() {
+            match arriving.iter().position(|other| other == size).filter(|_| !self.remove.contains(&number)) {
+                Some(place) => drop(arriving.remove(place)),
+                None => leaving.push(DiskId(number as u16)),
+            }
+        }
+        // Those that were named are the first to be replaced.
+        leaving.sort_by_key(|disk| !self.remove.contains(&disk.0.into()));
+        let mut leaving = leaving.into_iter();
+        let arrive = |(number, size)| {
+            let (new, replaces) = (self.disk(number, size), leaving.next());
+            let group = replaces.filter(|_| self.groups.is_some()).map_or(new.group, |old| self.group(old.0));
+            Step::Add(DiskView { group, replaces, ..new })
+        };
+        let mut steps: Vec<_> = (self.from.sizes().len()..).zip(arriving).map(arrive).collect();
+        steps.extend(leaving.rev().map(Step::Remove));
+        steps
     }
 
     pub(super) fn check(&self) -> Result<(), SimulateError> {
@@ -109,14 +158,14 @@ impl Scenario {
         if !(self.fill > 0.0 && self.fill <= 99.0) {
             return Err(SimulateError::Fill);
         }
-        if let Some(disk) = from.iter().zip(to).position(|(old, new)| old != new) {
-            return Err(SimulateError::Resized(disk));
+        if let Some(disk) = self.remove.iter().find(|number| **number >= from.len()) {
+            return Err(SimulateError::NoSuchDisk(*disk, from.len() - 1));
         }
         if self.chunk_size() == 0 {
             return Err(SimulateError::ChunksTooSmall);
         }
         if self.one_at_a_time {
-            let steps = from.len().abs_diff(to.len());
+            let steps = self.steps().len();
             require("the number of disks to change one at a time", steps.max(1) as u64, MOST_STEPS as u64)?;
             let disks = from.len().max(to.len()) as f64;
             let partners = if self.subcluster_size == 0 { disks } else { self.subcluster_size.into() };
@@ -134,9 +183,11 @@ impl Scenario {
     }
 
     /// Disk `number`, empty.
-    pub(super) fn disk(&self, number: usize) -> DiskView {
-        let size = self.from.sizes().get(number).unwrap_or_else(|| &self.to.sizes()[number]);
-        let number = number as u16;
-        DiskView::empty(DiskId(number), GroupId(self.groups.map_or(number, |groups| number % groups)), *size)
+    pub(super) fn disk(&self, number: usize, size: u64) -> DiskView {
+        DiskView::empty(DiskId(number as u16), self.group(number as u16), size)
+    }
+
+    fn group(&self, number: u16) -> GroupId {
+        GroupId(self.groups.map_or(number, |groups| number % groups))
     }
 }

@@ -85,6 +85,16 @@ fn other_files_count_as_usage() {
 }
 
 #[test]
+fn other_files_are_given_as_the_reason_however_full_the_pool_is_unless_it_is_empty() {
+    let limit = |pool: Pool| pool.foreign(0, 200).plan(IDLE).limit;
+    assert_eq!(limit(Pool::new(&[1000; 2])), None);
+    assert_eq!(limit(Pool::new(&[1000; 2]).hold(&[0, 1], 3)), None);
+    for chunks in [20, 100, 199, 201, 700] {
+        assert_eq!(limit(Pool::new(&[1000; 2]).hold(&[0, 1], chunks)), Some(Uneven::Immovable { disk: DiskId(0) }));
+    }
+}
+
+#[test]
 fn a_move_that_would_not_narrow_the_gap_is_not_made() {
     assert!(rests(&Pool::new(&[4, 4]).hold(&[0], 2).hold(&[1], 1), Round::Exact));
 }

@@ -83,6 +83,29 @@ fn the_report_lists_each_chunks_disks_as_numbers() {
 }
 
 #[test]
+fn any_disk_can_be_removed_or_replaced() {
+    let last_disks = |from: &str, to: &str, remove: &[usize], subcluster_size| {
+        let outcomes = [false, true].map(|one_at_a_time| {
+            let (from, to, remove) = (from.parse().unwrap(), to.parse().unwrap(), remove.to_vec());
+            let plain = scenario(2, subcluster_size, 600, 1, 1);
+            let outcome = run(&Scenario { from, to, remove, one_at_a_time, groups: None, ..plain }).unwrap();
+            let (layout, placements) = (outcome.layout_after, outcome.after.unwrap());
+            assert!(layout.skew <= 2 && layout.chunks_spanning == 0, "{layout:?}");
+            assert!(placements.iter().flatten().all(|id| layout.disks.iter().any(|disk| disk.id == *id)));
+            layout.disks.iter().map(|disk| disk.id.0).collect::<Vec<_>>()
+        });
+        assert_eq!(outcomes[0], outcomes[1]);
+        outcomes[0].clone()
+    };
+    assert_eq!(last_disks("2x1T,3x2T", "3x2T", &[], 0), [2, 3, 4]);
+    assert_eq!(last_disks("4x1T", "3x1T", &[1], 0), [0, 2, 3]);
+    assert_eq!(last_disks("4x1T", "3x1T,2T", &[], 0), [0, 1, 2, 4]);
+    assert_eq!(last_disks("4x1T", "4x2T", &[], 0), [4, 5, 6, 7]);
+    assert_eq!(last_disks("8x1T", "7x1T,2T", &[0], 4), [1, 2, 3, 4, 5, 6, 7, 8]);
+    assert_eq!(last_disks("6x1T", "3x1T", &[0, 1, 2], 3), [3, 4, 5]);
+}
+
+#[test]
 fn lists_mix_sizes() {
     assert_eq!("2x1G, 3G".parse::<DiskList>().unwrap().sizes(), [GIB, GIB, 3 * GIB]);
     for text in ["", "x1T", "0x1T", "2x0", "6x", "-1x1T", "1x1T,", "99999999999x1T", "1x9000P"] {
@@ -99,6 +122,6 @@ fn impossible_scenarios_are_refused() {
     assert!(matches!(refusal(Scenario { copies: 3, ..valid() }), SimulateError::Layout(_)));
     assert!(matches!(refusal(Scenario { fill: 80.0, ..valid() }), SimulateError::Stuck(_)));
     assert_eq!(refusal(Scenario { fill: f64::NAN, ..valid() }), SimulateError::Fill);
-    assert_eq!(refusal(Scenario { to: "4x2T".parse().unwrap(), ..valid() }), SimulateError::Resized(0));
+    assert_eq!(refusal(Scenario { remove: vec![4], ..valid() }), SimulateError::NoSuchDisk(4, 3));
     assert_eq!(refusal(Scenario { chunks: 1, fill: 90.0, ..valid() }), SimulateError::DoesNotFit);
 }
