@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod error;
+mod events;
 mod figures;
 mod helper;
 mod manual;

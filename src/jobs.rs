@@ -89,12 +89,12 @@ impl Job {
 
 impl Jobs {
     pub fn new(pool: Arc<Pool>) -> Arc<Jobs> {
-        let (board, commanding, replicating, moving, scrubbing, scrubs_asked, stepping, bells) = Default::default();
+        let (commanding, replicating, moving, scrubbing, scrubs_asked, stepping, bells) = Default::default();
         let recopy_due = AtomicBool::new(!pool.is_read_only());
         Arc::new(Jobs {
+            board: Mutex::new(board::Board::new(pool.members.shared.events.clone())),
             lookout: Mutex::new(lookout::Lookout::new(pool.damaged_files())),
             pool,
-            board,
             commanding,
             replicating,
             moving,

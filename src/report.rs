@@ -25,7 +25,7 @@ words! {
     pub enum Health {
         #[default]
         Healthy,
-        /// Everything can be read, but a disk is out or copies are lacking.
+        /// Everything can be read, but a disk is out or failing, or copies are lacking.
         Degraded,
         /// Something cannot be read.
         Damaged,
@@ -39,6 +39,8 @@ words! {
         Missing,
         Hung,
         Damaged,
+        /// In use, but it keeps spoiling data.
+        Failing,
     }
 
     /// A direction that the operator forces on a disk.
@@ -134,7 +136,7 @@ reports! {
         /// Copies of chunks on it, and their bytes.
         pub chunks: u64,
         pub chunk_bytes: u64,
-        /// Since this mount.
+        /// Since the last `disk clear`.
         pub io_errors: u64,
         pub checksum_errors: u64,
         pub foreground: Traffic,

@@ -1,5 +1,6 @@
 //! The commands and their arguments. The help, the man pages and the completions all come from here.
 
+use super::events::Events;
 use super::mount::Mount;
 use super::record::Record;
 use super::simulate::Simulate;
@@ -55,6 +56,9 @@ pub enum Command {
         #[arg(long, value_name = "DISK", conflicts_with = "check")]
         if_lost: Option<PathBuf>,
     },
+    /// Show what has happened to the pool, oldest first, across mounts
+    #[command(after_help = examples!("events /pool --since 7d", "events /pool --follow --since 0 --json"))]
+    Events(Events),
     /// Add, remove, replace and maintain disks
     #[command(subcommand, after_help = examples!("disk add /pool /mnt/d4 --wait", "disk offline /pool /mnt/d2"))]
     Disk(DiskCommand),
@@ -212,6 +216,9 @@ pub enum DiskCommand {
     /// Take a disk back, and catch it up
     #[command(after_help = examples!("disk online /pool /mnt/d2"))]
     Online(Member),
+    /// Forget a disk's errors, and take it back if they made it damaged
+    #[command(after_help = examples!("disk clear /pool /mnt/d2"))]
+    Clear(Member),
     /// Move a disk to another isolation group
     #[command(after_help = examples!("disk group /pool /mnt/d2 shelf2"))]
     Group {

@@ -36,6 +36,7 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
             output.report(&Pool::at(&at.pool)?.ask(Request::IfLost { disk: paths::member(&disk)? })?, render::loss)
         }
         Command::Status { at, check, if_lost: None } => show_status(&at, check, output),
+        Command::Events(events) => events.run(output),
         Command::Disk(command) => run_on_disks(command, output),
         Command::Pause(at) => order(&at, Request::Pause, output),
         Command::Resume(at) => order(&at, Request::Resume, output),
@@ -90,6 +91,7 @@ fn run_on_disks(command: DiskCommand, output: Output) -> Result<(), Error> {
             order(&at, Request::Offline { disk: paths::member(&disk)? }, output)
         }
         DiskCommand::Online(Member { at, disk }) => order(&at, Request::Online { disk: paths::member(&disk)? }, output),
+        DiskCommand::Clear(Member { at, disk }) => order(&at, Request::Clear { disk: paths::member(&disk)? }, output),
         DiskCommand::Group { member: Member { at, disk }, group } => {
             order(&at, Request::Group { disk: paths::member(&disk)?, group: Text::from_path(group) }, output)
         }

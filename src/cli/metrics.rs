@@ -71,7 +71,7 @@ pub fn render(mountpoint: &Text, status: &Status) -> Vec<String> {
     page.metrics("work_", WORK, &work);
     page.declare("disk_state", "gauge", "1 for the state that the disk is in");
     for (labels, disk) in &disks {
-        page.states("disk_state", labels, &[Healthy, Leaving, Offline, Missing, Hung, Damaged], disk.state);
+        page.states("disk_state", labels, &[Healthy, Leaving, Offline, Missing, Hung, Damaged, Failing], disk.state);
     }
     page.metrics("disk_", DISK, &disks);
     page.traffic("disk_", &disk_traffic.collect::<Vec<_>>());

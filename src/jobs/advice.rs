@@ -2,6 +2,7 @@
 
 use super::Jobs;
 use super::seating::count_groups;
+use crate::disk::Disk;
 use crate::report::{DiskState, DiskStatus, IoMode, Status, WorkKind};
 
 /// A note, and the command that it calls for.
@@ -12,12 +13,20 @@ pub fn sentence(clause: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }
 
-fn about(disk: &DiskStatus) -> Option<Advice> {
+fn about(disk: &DiskStatus, device: &Disk) -> Option<Advice> {
     let path = &disk.path;
     let (what, command) = match disk.state {
         DiskState::Damaged => (
             "is damaged. Replace it, or if the fault was elsewhere, `keelfs disk online` it",
             format!("keelfs disk replace POOL {path} NEW"),
+        ),
+        DiskState::Failing => (
+            "keeps spoiling data. Replace it, or if the fault was elsewhere and is mended, `keelfs disk clear` it",
+            format!("keelfs disk replace POOL {path} NEW"),
+        ),
+        DiskState::Missing if device.is_unmounted() => (
+            "is no longer mounted, but the pool still uses it. Mount it again, or let go of it before it is unplugged",
+            format!("keelfs disk offline POOL {path}"),
         ),
         DiskState::Missing => (
             "is missing. It is taken back as soon as it is mounted; if it is dead, replace it",
@@ -62,7 +71,7 @@ impl Jobs {
         if groups < copies.into() {
             advice.push((format!("The pool is degraded: new data gets {groups} of its {copies} copies."), None));
         }
-        advice.extend(status.disks.iter().filter_map(about));
+        advice.extend(status.disks.iter().filter_map(|disk| about(disk, &self.pool.members.disk(disk.id))));
         if status.damaged_files.count > 0 {
             advice.push(calling_for("keelfs scrub POOL", "Restore or delete the damaged files, and then scrub."));
         }

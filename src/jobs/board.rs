@@ -2,10 +2,12 @@
 
 use super::Job;
 use crate::disk::Fault;
+use crate::events::{Event, Kind, Recorder};
 use crate::plan::{Plan, Snapshot, Standing, Uneven, Urgency};
 use crate::report::{Work, WorkKind};
 use crate::units::show_size;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The rate, and so the time left, is taken over this long.
@@ -62,6 +64,7 @@ pub struct Board {
     /// The situation in which a hung disk last kept emptied disks from leaving.
     pub stalled_in: Option<Situation>,
     failures: BTreeMap<Job, Failure>,
+    events: Arc<Recorder>,
 }
 
 /// A job's last step, which failed.
@@ -72,10 +75,14 @@ struct Failure {
 }
 
 impl Board {
+    pub fn new(events: Arc<Recorder>) -> Board {
+        Board { events, ..Board::default() }
+    }
+
     pub(super) fn note_failure(&mut self, job: Job, fault: Fault, situation: Situation) {
         let in_a_row = self.failures.get(&job).map_or(1, |last| last.in_a_row.saturating_add(1));
         if in_a_row == LASTING_FAILURE {
-            log::warn!("the {job:?} job keeps failing: {fault}");
+            self.events.record(Event::error(Kind::Work, format!("the {job:?} job keeps failing: {fault}")));
         }
         self.failures.insert(job, Failure { fault, situation, in_a_row });
     }
@@ -119,7 +126,8 @@ impl Board {
             if let Some(bytes) = transfers.map(|transfer| transfer.bytes_to_copy(snapshot)).reduce(u64::saturating_add)
             {
                 if !self.work.contains_key(&kind) {
-                    log::info!("{kind} starts, with {} to copy", show_size(bytes));
+                    let message = format!("{kind} starts, with {} to copy", show_size(bytes));
+                    self.events.record(Event::info(Kind::Work, message));
                 }
                 let progress = self.work.entry(kind).or_default();
                 progress.expect(bytes);
@@ -157,13 +165,13 @@ impl Board {
         if progress.stuck.replace(cause.clone()).is_none()
             && self.logged_stuck.replace(cause.clone()).as_ref() != Some(&cause)
         {
-            log::warn!("{kind} is stuck: {cause}");
+            self.events.record(Event::error(Kind::Work, format!("{kind} is stuck: {cause}")));
         }
     }
 
     fn mark_done(&mut self, kind: WorkKind) {
         if self.work.remove(&kind).is_some() {
-            log::info!("{kind} is done");
+            self.events.record(Event::info(Kind::Work, format!("{kind} is done")));
         }
     }
 }

@@ -30,7 +30,9 @@ impl Jobs {
         let broken_names = self.check_names().await?;
         if !self.pool.is_read_only() {
             self.catch_up().await?;
-            verdict.mended &= broken_names.is_empty() && self.status().await.health != Health::Degraded;
+            let after = self.status().await;
+            verdict.mended &=
+                broken_names.is_empty() && (after.health != Health::Degraded || !self.lacks_redundancy(&after));
         }
         verdict.faults.extend(broken_names);
         Ok(verdict)

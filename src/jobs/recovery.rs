@@ -2,6 +2,7 @@
 
 use super::{Again, Jobs};
 use crate::disk::{Lane, Pace};
+use crate::events::{Event, Kind};
 use crate::ids::DiskId;
 use crate::plan::Standing;
 use futures_util::future::join_all;
@@ -43,6 +44,9 @@ impl Jobs {
                 }
             });
             record.await?;
+            if self.unswept().is_empty() {
+                pool.members.shared.events.record(Event::info(Kind::Recovery, "recovery is done"));
+            }
         }
         swept.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| None)
     }

@@ -17,7 +17,7 @@ use std::time::Duration;
 const NAMING_PATIENCE: Duration = Duration::from_millis(800);
 
 pub fn is_out(disk: &DiskStatus) -> bool {
-    !matches!(disk.state, DiskState::Healthy | DiskState::Leaving)
+    !matches!(disk.state, DiskState::Healthy | DiskState::Leaving | DiskState::Failing)
 }
 
 fn state_of(disk: &Disk, member: &Member) -> DiskState {
@@ -28,6 +28,7 @@ fn state_of(disk: &Disk, member: &Member) -> DiskState {
         Condition::Absent => DiskState::Missing,
         _ if disk.is_unmounted() => DiskState::Missing,
         _ if member.leaving => DiskState::Leaving,
+        _ if disk.errors().is_failing() => DiskState::Failing,
         _ => DiskState::Healthy,
     }
 }
@@ -79,13 +80,17 @@ impl Jobs {
             || self.metadata_failure().is_some()
         {
             Health::Damaged
-        } else if status.chunks_at_risk > 0 || status.disks.iter().any(is_out) || !self.tainted_replicas().is_empty() {
+        } else if self.lacks_redundancy(&status) || status.disks.iter().any(|disk| disk.state == DiskState::Failing) {
             Health::Degraded
         } else {
             Health::Healthy
         };
         self.advise(&mut status);
         status
+    }
+
+    pub(super) fn lacks_redundancy(&self, status: &Status) -> bool {
+        status.chunks_at_risk > 0 || status.disks.iter().any(is_out) || !self.tainted_replicas().is_empty()
     }
 
     /// Metadata that refuses changes because the pool is closing has not failed.
