@@ -55,6 +55,8 @@ impl Jobs {
         verdict.faults.extend(tainted.map(|disk| damaged_replica(&self.pool.members.disk(disk).path())));
         if !self.pool.is_read_only() {
             verdict.mended = self.keep_replicas().await.is_ok() && self.tainted_replicas().is_empty();
+            self.tell_of_damage().await;
+            self.pool.history.save_all();
             self.pool.meta.flush_all().await?;
         }
         verdict.damaged_files = self.name_files(&self.pool.damaged_files()).await;
