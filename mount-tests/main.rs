@@ -7,6 +7,7 @@ mod subject;
 mod absent_disks;
 mod contents;
 mod crashes;
+mod drives;
 mod events;
 mod failing_disks;
 mod growing;

@@ -8,6 +8,7 @@ mod backlog;
 mod board;
 mod check;
 mod create;
+mod drives;
 mod error;
 mod extract;
 mod forecast;

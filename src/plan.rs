@@ -13,6 +13,7 @@ mod draft;
 mod forming;
 mod gather;
 mod gauge;
+mod groups;
 mod level;
 mod marks;
 mod membership;
@@ -33,10 +34,11 @@ mod uneven;
 
 pub use answer::{Cause, Obstacle, Plan, Transfer, Urgency};
 pub use crossing::Crossing;
+pub use groups::{Isolation, isolation_groups};
 pub use membership::{LayoutError, admit, arrange, release};
 pub use placer::{Placer, Placing};
 pub use snapshot::*;
-pub use space::usable;
+pub use space::{count_groups_up_to, usable};
 pub use uneven::Uneven;
 
 /// Decides which chunks go where. The same snapshot always gives the same plan.

@@ -37,7 +37,7 @@ pub use moves::{Order, Staged};
 pub use node::{Attributes, Node};
 pub use open::{Access, OpenError};
 pub use packs::Tenant;
-pub use space::{Capacity, views};
+pub use space::{Capacity, isolating_drives, views};
 pub use survey::Findings;
 
 use crate::disk::{Geometry, Members};

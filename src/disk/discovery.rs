@@ -5,7 +5,7 @@ use crate::ids::DiskId;
 use crate::io::{self, Host, Volume};
 use crate::text::Text;
 use futures_util::future::join_all;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +21,8 @@ const LOCK_RETRY: Duration = Duration::from_millis(20);
 pub enum DiscoveryError {
     #[error("{0} is not a keelfs disk: {1}; check that it is mounted, or name another disk of the pool")]
     NoPool(Text, String),
+    #[error("cannot read {0}/{FOLDER}: permission denied; run this as the user who made the pool, or with sudo")]
+    Forbidden(Text),
     #[error("cannot use {0}: {1}")]
     Newer(Text, LabelError),
     #[error("{0} and {1} belong to different pools; name the disks of one pool")]
@@ -43,6 +45,7 @@ pub struct Found {
     pub folder: Arc<dyn Volume>,
     pub label: Label,
     pub clock: Clock,
+    pub drives: BTreeSet<String>,
 }
 
 pub type Probe = Result<Found, LabelError>;
@@ -52,7 +55,8 @@ pub async fn probe(shared: &Shared, host: &Arc<dyn Host>, path: &Path) -> Probe 
     let (host, path) = (host.clone(), path.to_owned());
     let look = shared.workers.compute(move || {
         let folder = host.attach(&path)?.enter(FOLDER)?;
-        Ok(Found { path: Text::from_path(path), label: Label::read(&*folder)?, clock: Clock::read(&*folder), folder })
+        let (label, clock) = (Label::read(&*folder)?, Clock::read(&*folder));
+        Ok(Found { path: Text::from_path(path), label, clock, drives: folder.backing().drives, folder })
     });
     let silence = || Err(std::io::Error::new(ErrorKind::TimedOut, "it does not answer").into());
     io::within_running(shared.settings().timeout, look).await.unwrap_or_else(silence)
@@ -101,6 +105,7 @@ fn explain(path: &Path, error: LabelError) -> DiscoveryError {
         LabelError::Unreadable(error) if error.kind() == ErrorKind::NotFound => {
             DiscoveryError::NoPool(path, format!("there is no {FOLDER} folder with a label there"))
         }
+        LabelError::Unreadable(error) if error.kind() == ErrorKind::PermissionDenied => DiscoveryError::Forbidden(path),
         _ => DiscoveryError::NoPool(path, error.to_string()),
     }
 }

@@ -68,6 +68,10 @@ impl Ledger {
         self.sample.device
     }
 
+    pub(super) fn filesystem(&self) -> u64 {
+        self.sample.filesystem.unwrap_or(self.sample.device)
+    }
+
     /// `counted` is what `taken` was before the sample.
     pub(super) fn record_sample(&mut self, sample: Space, ballast: u64, counted: u64) {
         (self.sample, self.sampled_ballast, self.ballast) = (sample, ballast, ballast);
@@ -85,7 +89,7 @@ impl Ledger {
 
     pub fn usage(&self) -> Usage {
         let available = self.sampled_free().saturating_sub(self.taken + self.promised);
-        let capacity = self.limit.unwrap_or(self.sample.used + self.sample.available);
+        let capacity = self.limit.unwrap_or((self.sample.used + self.sample.available) / (self.sharers + 1));
         let used = match self.limit {
             Some(_) => self.chunk_bytes + self.metadata_bytes,
             None => capacity.saturating_sub(available),

@@ -33,6 +33,7 @@ impl Members {
         for member in &mut roster.members {
             let found = present.get(&member.id).filter(|_| !member.offline);
             member.path = found.map_or(&member.path, |found| &found.path).clone();
+            member.drives = found.map(|found| found.drives.clone()).unwrap_or_default();
             members.enrol(member, found.map(|found| found.folder.clone()));
         }
         members.adopt(roster);
@@ -91,6 +92,12 @@ impl Members {
         known.unwrap_or_else(|| Disk::new(id, format!("disk {id}").into(), self.shared.clone()))
     }
 
+    /// False for a disk that is yet to be enrolled.
+    pub fn is_absent(&self, id: DiskId) -> bool {
+        let known = self.disks.read().get(&id).cloned();
+        known.is_some_and(|disk| disk.condition() == Condition::Absent)
+    }
+
     pub fn disks(&self) -> Vec<Arc<Disk>> {
         self.disks.read().values().cloned().collect()
     }
@@ -112,8 +119,7 @@ impl Members {
         join_all(responsive.map(|disk| io::either(sample(disk), disk.stalls(false))).collect::<Vec<_>>()).await;
         for fellows in self.by_filesystem() {
             for disk in &fellows {
-                let ledger = &mut *disk.ledger.lock();
-                ledger.sharers = if ledger.limit.is_some() { fellows.len() as u64 - 1 } else { 0 };
+                disk.ledger.lock().sharers = fellows.len() as u64 - 1;
             }
         }
     }
@@ -122,8 +128,8 @@ impl Members {
     pub fn by_filesystem(&self) -> Vec<Vec<Arc<Disk>>> {
         let mut filesystems: BTreeMap<u64, Vec<_>> = BTreeMap::new();
         for disk in self.disks().into_iter().filter(|disk| disk.condition() != Condition::Absent) {
-            let device = disk.ledger.lock().device();
-            filesystems.entry(device).or_default().push(disk);
+            let filesystem = disk.ledger.lock().filesystem();
+            filesystems.entry(filesystem).or_default().push(disk);
         }
         filesystems.into_values().collect()
     }

@@ -15,6 +15,9 @@ pub struct Member {
     /// Where it was last seen.
     pub path: Text,
     pub group: Option<Text>,
+    /// The drives underneath it. Their names change, so they are looked up anew whenever it is found.
+    #[serde(default)]
+    pub drives: BTreeSet<String>,
     pub subcluster: SubclusterId,
     /// The operator's cap on the pool's bytes there.
     pub size: Option<u64>,

@@ -1,7 +1,10 @@
 //! The real filesystems.
 
+mod backing;
+
 use super::raw::extents;
 use super::vitals::Vitals;
+use super::volume::Backing;
 use super::{Access, Ailment, BLOCK, Handle, Host, Space, Volume};
 use parking_lot::Mutex;
 use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, Mode, OFlags};
@@ -9,7 +12,7 @@ use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
@@ -54,11 +57,24 @@ impl Host for RealHost {
     }
 }
 
-struct Directory(OwnedFd, Mutex<Vitals>);
+struct Directory(OwnedFd, Mutex<Vitals>, Traits);
+
+/// What is found out about a directory's filesystem once, on first need.
+#[derive(Default)]
+struct Traits {
+    filesystem: OnceLock<Option<u64>>,
+    takes_direct_blocks: OnceLock<bool>,
+}
+
+/// Whether direct I/O may be as small as a block. With larger sectors, only the page cache can fill in the rest.
+fn takes_direct_blocks(file: &OwnedFd) -> bool {
+    let alignment = fs::statx(file, "", AtFlags::EMPTY_PATH, fs::StatxFlags::DIOALIGN);
+    !alignment.is_ok_and(|needs| needs.stx_dio_offset_align.max(needs.stx_dio_mem_align) as usize > BLOCK)
+}
 
 impl Directory {
     fn new(descriptor: OwnedFd) -> Directory {
-        Directory(descriptor, Mutex::default())
+        Directory(descriptor, Mutex::default(), Traits::default())
     }
 
     fn open_dir(&self, name: &str) -> io::Result<OwnedFd> {
@@ -78,7 +94,9 @@ impl Volume for Directory {
         let file = fs::openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR)?;
         // Set afterwards, so that a refusal (no O_DIRECT here, or not our file) leaves the file open and usable.
         let quiet = if fs::fcntl_setfl(&file, OFlags::NOATIME).is_ok() { OFlags::NOATIME } else { OFlags::empty() };
-        let direct = access.direct && fs::fcntl_setfl(&file, quiet | OFlags::DIRECT).is_ok();
+        let direct = access.direct
+            && *self.2.takes_direct_blocks.get_or_init(|| takes_direct_blocks(&file))
+            && fs::fcntl_setfl(&file, quiet | OFlags::DIRECT).is_ok();
         if direct && !access.create {
             extents::preload(file.as_fd());
         }
@@ -124,7 +142,12 @@ impl Volume for Directory {
             available,
             inodes: (space.f_files > 0).then_some(space.f_favail),
             device,
+            filesystem: *self.2.filesystem.get_or_init(|| self.backing().filesystem),
         })
+    }
+
+    fn backing(&self) -> Backing {
+        Backing::of(self.0.as_fd())
     }
 
     fn ailment(&self, path: &Path, file: &str, write: bool) -> Option<Ailment> {

@@ -1,5 +1,6 @@
 //! Everything that keelfs asks of the host's filesystems. Every call may block.
 
+use std::collections::BTreeSet;
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
@@ -33,6 +34,8 @@ pub struct Space {
     pub inodes: Option<u64>,
     /// Equal for directories on one filesystem.
     pub device: u64,
+    /// Equal for those too that are in different subvolumes, and so share their room. `None` where `device` tells.
+    pub filesystem: Option<u64>,
 }
 
 /// What the kernel knows to be wrong with a directory's filesystem.
@@ -49,6 +52,18 @@ pub enum Ailment {
     Unmounted,
 }
 
+/// What lies underneath a directory.
+#[derive(Clone, Debug, Default)]
+pub struct Backing {
+    /// As in [`Space`].
+    pub filesystem: Option<u64>,
+    /// It is the root filesystem, as the bare mountpoint of a drive is.
+    pub is_root: bool,
+    /// The kernel's names for them, such as `sda`, which last only while they stay plugged in. Empty if there is no
+    /// telling, as for a network filesystem.
+    pub drives: BTreeSet<String>,
+}
+
 /// An open directory. Names are relative to it, and `.` is itself.
 pub trait Volume: Send + Sync {
     fn enter(&self, name: &str) -> io::Result<Arc<dyn Volume>>;
@@ -62,6 +77,9 @@ pub trait Volume: Send + Sync {
     fn sync_dir(&self, name: &str) -> io::Result<()>;
     fn list(&self, name: &str) -> io::Result<Vec<String>>;
     fn space(&self) -> io::Result<Space>;
+    fn backing(&self) -> Backing {
+        Backing::default()
+    }
     /// Reaches no drive. The directory is expected at `path`, with `file` in it, and with `write`, to be writable.
     fn ailment(&self, _path: &Path, _file: &str, _write: bool) -> Option<Ailment> {
         None

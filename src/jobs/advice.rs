@@ -1,7 +1,7 @@
 //! What a status means, in sentences, and the command to run next.
 
-use super::Jobs;
 use super::seating::count_groups;
+use super::{Jobs, drives};
 use crate::disk::Disk;
 use crate::report::{DiskState, DiskStatus, IoMode, Status, WorkKind};
 
@@ -66,10 +66,13 @@ impl Jobs {
         if let chunks @ 1.. = status.chunks_unavailable {
             advice.push((format!("{chunks} chunks have no copy at hand, and cannot be read."), None));
         }
-        let (views, copies) = (self.pool.views(&self.pool.members.roster()), status.copies);
-        let groups = count_groups(views.iter().filter(|view| view.standing.is_writable()));
-        if groups < copies.into() {
-            advice.push((format!("The pool is degraded: new data gets {groups} of its {copies} copies."), None));
+        let copies = status.copies;
+        let [groups, placed] = [self.pool.views(&self.pool.members.roster()), self.pool.views_for(copies)]
+            .map(|views| count_groups(views.iter().filter(|view| view.standing.is_writable())));
+        if placed < copies.into() {
+            advice.push((format!("The pool is degraded: new data gets {placed} of its {copies} copies."), None));
+        } else if groups < copies.into() {
+            advice.push(("The pool is degraded: copies have to share a drive, and would die with it.".into(), None));
         }
         advice.extend(status.disks.iter().filter_map(|disk| about(disk, &self.pool.members.disk(disk.id))));
         if status.damaged_files.count > 0 {
@@ -94,6 +97,7 @@ impl Jobs {
         }
         let limit = self.board.lock().limit;
         remarks.extend(limit.map(|limit| limit.describe(|disk| self.pool.members.disk(disk).path().to_string())));
+        remarks.extend(drives::notes(&self.pool.members, &self.pool.members.roster()));
         for fellows in self.pool.members.by_filesystem().iter().filter(|fellows| fellows.len() > 1) {
             let names = match &fellows[..] {
                 [first, second] => format!("{} and {}", first.path(), second.path()),

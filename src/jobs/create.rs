@@ -1,8 +1,8 @@
 //! Making a pool.
 
-use super::newcomer::{self, Candidate};
+use super::newcomer::{self, Candidate, Cap};
 use super::replicas::{Step, next_step};
-use super::{Error, Jobs, seating};
+use super::{Error, Jobs, drives, seating};
 use crate::disk::{Gathering, Geometry, Members, Outcome, Roster, Shared};
 use crate::ids::{DiskId, Ino, MAX_COPIES};
 use crate::io::{Host, Workers};
@@ -34,7 +34,8 @@ pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blue
         roster.settings.insert(setting.key.into(), value);
     }
     let shared = Shared::new(workers, false);
-    let newcomers = newcomer::vet(&shared, &host, &roster, &[], &blueprint.disks, blueprint.size).await?;
+    let cap = Cap { size: blueprint.size, is_inherited: false };
+    let newcomers = newcomer::vet(&shared, &host, &roster, &[], &blueprint.disks, cap).await?;
     let empty = Gathering { roster: roster.clone(), present: Default::default(), confirmed: true };
     let members = Members::assemble(shared, host, empty).await;
 
@@ -42,7 +43,8 @@ pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blue
     roster.next_disk = DiskId(newcomers.len() as u16);
     let mut views = pool::views(&members, &roster);
     newcomer::imagine(&mut views, &newcomers);
-    plan::arrange(&mut views, blueprint.subcluster_size, blueprint.copies)?;
+    plan::arrange(&mut views, blueprint.subcluster_size, blueprint.copies)
+        .map_err(|error| drives::explain(&members, &roster, error))?;
     seating::seat(&mut roster, &views);
     let mut replicas = Vec::new();
     while let Some(Step::Add(disk)) = next_step(&views, &replicas, 0) {

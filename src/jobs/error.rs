@@ -31,8 +31,8 @@ pub enum Error {
     #[error("{0} is a member of this pool already; `keelfs status` lists the disks")]
     AlreadyMember(Text),
     #[error(
-        "{0} belongs to another pool already; mount that with `keelfs mount {0} POOL`, or delete {0}/{FOLDER} to give \
-         up its data"
+        "{0} is a disk of a pool already, and may hold its data; `keelfs mount {0} POOL` mounts that pool, and then \
+         `keelfs disk remove POOL {0}` frees the disk"
     )]
     OtherPool(Text),
     #[error("{0} still holds data from when it was in this pool; delete {0}/{FOLDER}, and then add it")]
@@ -52,6 +52,10 @@ pub enum Error {
         "{0} and {1} are on one filesystem; check that each disk is mounted, or cap every such directory with --size"
     )]
     SharedFilesystem(Text, Text),
+    #[error("{0} is on the root filesystem; mount the drive there, or to use this directory, cap it with --size")]
+    RootFilesystem(Text),
+    #[error("{0}: {1}")]
+    SharedDrive(String, LayoutError),
     #[error("{0} offers {size}, and a disk needs {least}; use a larger disk or --size, or a smaller --chunk-size",
         size = show_size(*.1), least = show_size(*.2))]
     TooSmall(Text, u64, u64),

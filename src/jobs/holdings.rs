@@ -5,7 +5,7 @@ use crate::blocks::BlockSet;
 use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::{DiskId, Ino};
 use crate::meta::{Cursor, Row};
-use crate::plan::{Class, Standing, Tally, difference};
+use crate::plan::{Class, Isolation, Standing, Tally, difference};
 use std::collections::BTreeMap;
 
 impl Jobs {
@@ -25,11 +25,11 @@ impl Jobs {
         self.pool.members.roster().replicas.contains(&disk) || !self.classes_on(disk).is_empty()
     }
 
-    /// Chunks with fewer copies than they want, not counting those on dead disks.
+    /// Chunks that are in fewer isolation groups than they want copies, not counting dead disks.
     pub(super) fn lacking_copies(&self) -> u64 {
-        let dead = self.disks_that(Standing::is_dead);
-        let lacks =
-            |class: &Class| !class.disks.is_empty() && difference(&class.disks, &dead).count() < class.wanted.into();
+        let views = self.pool.views(&self.pool.members.roster());
+        let living: Isolation = views.iter().filter(|view| !view.standing.is_dead()).collect();
+        let lacks = |class: &Class| !class.disks.is_empty() && living.groups_of(&class.disks) < class.wanted.into();
         self.pool.meta.census().iter().filter(|(class, _)| lacks(class)).map(|(_, tally)| tally.chunks).sum()
     }
 

@@ -69,6 +69,7 @@ impl Jobs {
         self.pool
             .members
             .change(|roster| {
+                roster.edit(id, |member| member.drives = found.drives);
                 roster.edit(id, |member| (member.path, member.offline, member.unswept) = (found.path, false, true))
             })
             .await

@@ -2,9 +2,9 @@
 //! roster, plans for that, and records it only if nothing speaks against it.
 
 use super::mover::allows_levelling;
-use super::newcomer::{self, Candidate, Newcomer};
+use super::newcomer::{self, Candidate, Cap, Newcomer};
 use super::seating::{forget_finished, groups_in, seat};
-use super::{Error, Jobs};
+use super::{Error, Jobs, drives};
 use crate::disk::{Condition, Member, Roster};
 use crate::events::{Kind, Level};
 use crate::ids::DiskId;
@@ -47,7 +47,8 @@ impl Jobs {
         let (members, roster) = (&self.pool.members, &mut draft.roster);
         let shared_cap =
             roster.members.iter().map(|member| member.size).reduce(|one, other| one.filter(|_| one == other)).flatten();
-        if let (None, Some(cap)) = (size, shared_cap) {
+        let old_cap = replaces.and_then(|old| roster.member(old)?.size);
+        if let (None, Some(cap)) = (size.or(old_cap), shared_cap) {
             draft.notes.push(format!("Capped at {} like the other disks; --size sets another cap.", show_size(cap)));
         }
         let present = roster
@@ -56,8 +57,8 @@ impl Jobs {
             .map(|member| (member, members.disk(member.id)))
             .filter(|(_, disk)| disk.condition().is_writable());
         let present: Vec<_> = present.map(|(member, disk)| (member, disk.ledger.lock().device())).collect();
-        draft.newcomers =
-            newcomer::vet(&members.shared, &members.host, roster, &present, candidates, size.or(shared_cap)).await?;
+        let cap = Cap { size: size.or(old_cap).or(shared_cap), is_inherited: size.is_none() };
+        draft.newcomers = newcomer::vet(&members.shared, &members.host, roster, &present, candidates, cap).await?;
         // An empty directory at a member's path is most likely that disk's mountpoint, with nothing mounted on it.
         let is_taken = |new: &&Newcomer| {
             roster.members.iter().any(|member| member.path == new.member.path && Some(member.id) != replaces)
@@ -78,7 +79,9 @@ impl Jobs {
             &mut draft.roster.vacancies,
             subcluster_size,
             self.root_copies().await?,
-        )?;
+        )
+        .map_err(|error| drives::explain(members, &draft.roster, error))?;
+        draft.notes.extend(drives::notes(members, &draft.roster));
         seat(&mut draft.roster, &views);
         Ok(())
     }
@@ -94,7 +97,8 @@ impl Jobs {
         // With --force, a dead disk may go even if the pool is then too small for all copies.
         let copies = if force && leaving.iter().all(is_dead) { 1 } else { self.root_copies().await? };
         let subcluster_size = members.shared.settings().subcluster_size;
-        for subcluster in plan::release(&views, &new, &mut draft.roster.vacancies, subcluster_size, copies)? {
+        let released = plan::release(&views, &new, &mut draft.roster.vacancies, subcluster_size, copies);
+        for subcluster in released.map_err(|error| drives::explain(members, &draft.roster, error))? {
             draft.roster.dissolving.push(subcluster);
             draft.notes.push(format!(
                 "This starts to dissolve subcluster {subcluster}: remove its other disks too, or add one to make it \
@@ -104,6 +108,11 @@ impl Jobs {
         for disk in leaving {
             draft.roster.edit(*disk, |member| (member.leaving, member.forced) = (true, member.forced || force));
         }
+        draft.notes.push(
+            "A disk that leaves is not erased: what it held can still be read from the drive. Erase the drive before \
+             you sell or return it."
+                .into(),
+        );
 
         let gone: Vec<_> =
             leaving.iter().copied().filter(|disk| members.disk(*disk).condition() > Condition::Damaged).collect();
@@ -196,7 +205,7 @@ impl Jobs {
         let old = self.member_at(old).await?;
         let mut draft = self.draft(dry_run).await?;
         let new = Candidate { group: new.group.or(old.group), ..new };
-        self.draft_arrivals(&mut draft, &[new], size.or(old.size), Some(old.id)).await?;
+        self.draft_arrivals(&mut draft, &[new], size, Some(old.id)).await?;
         self.draft_departures(&mut draft, &[old.id], force).await?;
         self.enact(draft, &[old.id], dry_run).await
     }

@@ -22,6 +22,14 @@ pub struct Candidate {
     pub group: Option<Text>,
 }
 
+/// The most that the pool may use of each new disk.
+#[derive(Clone, Copy)]
+pub struct Cap {
+    pub size: Option<u64>,
+    /// It was taken from other disks, and the operator did not ask for it.
+    pub is_inherited: bool,
+}
+
 /// A candidate that has passed, and is not yet changed in any way.
 pub struct Newcomer {
     pub member: Member,
@@ -82,7 +90,7 @@ pub async fn vet(
     roster: &Roster,
     present: &[(&Member, u64)],
     candidates: &[Candidate],
-    size: Option<u64>,
+    Cap { size, is_inherited }: Cap,
 ) -> Result<Vec<Newcomer>, Error> {
     if roster.members.len() + candidates.len() > MOST_DISKS
         || usize::from(roster.next_disk.0) + candidates.len() > u16::MAX.into()
@@ -95,10 +103,19 @@ pub async fn vet(
             return Err(Error::Nested { inner: path.clone(), outer: Text::from_path(outer) });
         }
         let (host, path_there, roster_there) = (host.clone(), path.clone(), roster.clone());
-        let look = shared.workers.compute(move || inspect(&*host, &path_there, &roster_there));
+        let look = shared.workers.compute(move || {
+            inspect(&*host, &path_there, &roster_there)
+                .map(|(directory, space)| (directory.backing(), directory, space))
+        });
         let silence = || Err(Error::Unusable(path.clone(), "it does not answer".into()));
-        let (directory, space) = io::within_running(shared.settings().timeout, look).await.unwrap_or_else(silence)?;
+        let (backing, directory, space) =
+            io::within_running(shared.settings().timeout, look).await.unwrap_or_else(silence)?;
 
+        // Most likely it is a mountpoint with nothing mounted, unless the whole pool is directories like it.
+        let is_like_the_rest = present.iter().all(|(_, device)| *device == space.device);
+        if backing.is_root && (size.is_none() || (is_inherited && !is_like_the_rest)) {
+            return Err(Error::RootFilesystem(path.clone()));
+        }
         let usage = Ledger::new(size, space).usage();
         let least = least_size(roster.chunk_size);
         if usage.capacity < least {
@@ -110,6 +127,7 @@ pub async fn vet(
             uuid,
             path: path.clone(),
             group: group.clone(),
+            drives: backing.drives,
             size,
             capacity: usage.capacity,
             ..Member::default()

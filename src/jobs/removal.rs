@@ -1,4 +1,4 @@
-//! The end of a removal: an emptied disk is wiped and struck off the roster.
+//! The end of a removal: an emptied disk has its files deleted, and is struck off the roster.
 
 use super::Jobs;
 use super::board::Situation;
@@ -82,7 +82,11 @@ impl Jobs {
             })
             .await?;
         members.dismiss(&disk).await;
-        disk.record(Level::Info, Kind::Disk, "has left the pool, and is safe to unplug");
+        let news = match members.roster().members.iter().any(|heir| heir.path == member.path) {
+            true => "has been replaced by the new disk at the same path",
+            false => "has left the pool, and is safe to unplug",
+        };
+        disk.record(Level::Info, Kind::Disk, news);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use super::paths::by_number;
 use crate::disk::{Condition, Disk, Fault, Member, Roster};
 use crate::ids::{DiskId, Ino};
 use crate::io;
-use crate::plan::{Class, Tally};
+use crate::plan::{Class, DiskView, Isolation, Tally};
 use crate::report::{DiskState, DiskStatus, Files, Health, Status};
 use crate::units::unix_now;
 use std::collections::BTreeMap;
@@ -75,7 +75,7 @@ impl Jobs {
             scrub_age: unix_now().saturating_sub(counters.oldest_verified),
             ..Status::default()
         };
-        count_chunks(&mut status, &census, |disk| members.disk(disk).condition());
+        count_chunks(&mut status, &census, &pool.views(&roster), |disk| members.disk(disk).condition());
         status.health = if status.damaged_files.count + status.chunks_unavailable > 0
             || self.metadata_failure().is_some()
         {
@@ -104,7 +104,7 @@ impl Jobs {
             class.disks.iter().for_each(|disk| *held.entry(*disk).or_default() += *tally);
         }
         let describe = |disk: Arc<Disk>| {
-            // One that the roster does not list is being wiped, or about to join.
+            // One that the roster does not list is being let go, or about to join.
             let unlisted =
                 || Member { id: disk.id, path: disk.path(), leaving: disk.id < roster.next_disk, ..Member::default() };
             let member = roster.member(disk.id).cloned().unwrap_or_else(unlisted);
@@ -132,7 +132,13 @@ impl Jobs {
     }
 }
 
-fn count_chunks(status: &mut Status, census: &[(Class, Tally)], condition: impl Fn(DiskId) -> Condition) {
+fn count_chunks(
+    status: &mut Status,
+    census: &[(Class, Tally)],
+    views: &[DiskView],
+    condition: impl Fn(DiskId) -> Condition,
+) {
+    let at_hand: Isolation = views.iter().filter(|view| condition(view.id).is_writable()).collect();
     let known: BTreeMap<_, _> =
         status.disks.iter().map(|disk| (disk.id, (condition(disk.id), disk.subcluster))).collect();
     for (class, tally) in census {
@@ -140,7 +146,7 @@ fn count_chunks(status: &mut Status, census: &[(Class, Tally)], condition: impl 
         status.chunks += tally.chunks;
         if !disks().any(|(condition, _)| condition.is_reachable()) {
             status.chunks_unavailable += tally.chunks;
-        } else if disks().filter(|(condition, _)| condition.is_writable()).count() < class.wanted.into() {
+        } else if at_hand.groups_of(&class.disks) < class.wanted.into() {
             status.chunks_at_risk += tally.chunks;
         }
         if disks().zip(disks().skip(1)).any(|(one, next)| one.1 != next.1) {

@@ -7,6 +7,7 @@ use crate::disk::{Condition, Fault, Lane, Member, Members, Outcome, Roster};
 use crate::ids::{ChunkKey, DiskId, GroupId};
 use crate::io::{self, BLOCK};
 use crate::plan::{self, DiskSet, DiskView, Placer, Placing, Snapshot, Standing};
+use crate::text::Text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -47,14 +48,33 @@ fn standing(members: &Members, member: &Member) -> Standing {
     }
 }
 
+/// The drives that put a member in one isolation group with others on them.
+pub fn isolating_drives<'a>(members: &Members, member: &'a Member) -> impl Iterator<Item = &'a str> + use<'a> {
+    // Experiments rest on capped directories. And the name of a drive that is gone may be another's by now.
+    let counts = member.size.is_none() && !member.drives.is_empty() && !members.is_absent(member.id);
+    member.drives.iter().filter(move |_| counts).map(String::as_str)
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Shares<'a> {
+    Group(&'a Text),
+    Drive(&'a str),
+}
+
+fn groups(members: &Members, roster: &Roster, by_drive: bool) -> Vec<GroupId> {
+    plan::isolation_groups(roster.members.iter().map(|member| {
+        let drives = isolating_drives(members, member).filter(move |_| by_drive);
+        member.group.iter().map(Shares::Group).chain(drives.map(Shares::Drive))
+    }))
+}
+
 /// In the roster's order. The counts of chunks are left at 0.
 pub fn views(members: &Members, roster: &Roster) -> Vec<DiskView> {
-    let mut named = BTreeMap::new();
-    let view = |(number, member): (usize, &Member)| {
-        let (usage, own) = (members.usage(member), GroupId(number as u16));
+    let view = |(member, group): (&Member, GroupId)| {
+        let usage = members.usage(member);
         DiskView {
             id: member.id,
-            group: member.group.clone().map_or(own, |name| *named.entry(name).or_insert(own)),
+            group,
             subcluster: member.subcluster,
             standing: standing(members, member),
             mark: member.mark,
@@ -66,7 +86,7 @@ pub fn views(members: &Members, roster: &Roster) -> Vec<DiskView> {
             busy: false,
         }
     };
-    roster.members.iter().enumerate().map(view).collect()
+    roster.members.iter().zip(groups(members, roster, true)).map(view).collect()
 }
 
 impl Pool {
@@ -76,6 +96,18 @@ impl Pool {
 
     pub fn views(&self, roster: &Roster) -> Vec<DiskView> {
         views(&self.members, roster)
+    }
+
+    /// The disks as new chunks see them. Where the pool lacks the drives for so many copies, disks on one drive count
+    /// apart, since a second copy there still heals a bad block.
+    pub fn views_for(&self, copies: u8) -> Vec<DiskView> {
+        let roster = self.members.roster();
+        let mut views = self.views(&roster);
+        let staying = views.iter().filter(|view| view.standing != Standing::Leaving);
+        if plan::count_groups_up_to(staying.map(|view| view.group), copies.into()) < copies.into() {
+            views.iter_mut().zip(groups(&self.members, &roster, false)).for_each(|(view, group)| view.group = group);
+        }
+        views
     }
 
     pub fn snapshot(&self, roster: &Roster) -> Snapshot {
@@ -101,7 +133,7 @@ impl Pool {
     }
 
     fn choose_disks(&self, placing: &Placing, refusers: &[DiskId]) -> Outcome<DiskSet> {
-        let mut views = self.views(&self.members.roster());
+        let mut views = self.views_for(placing.copies);
         let Placement { placer, busy } = &mut *self.placement.lock();
         for view in &mut views {
             view.busy = busy.contains(&view.id) || self.members.disk(view.id).condition() == Condition::Slow;
@@ -150,8 +182,7 @@ impl Pool {
     }
 
     pub fn capacity(&self, copies: u8) -> Capacity {
-        let (roster, subcluster_size) = (self.members.roster(), self.members.shared.settings().subcluster_size);
-        let views = self.views(&roster);
+        let (views, subcluster_size) = (self.views_for(copies), self.members.shared.settings().subcluster_size);
         let usable = |of: &dyn Fn(&DiskView) -> u64| plan::usable(&views, subcluster_size, copies, of);
         let reserve = |view: &DiskView| self.members.disk(view.id).ledger.lock().usage().reserve;
         let (chunks, blocks) = self.chunks_that_fit(&views, copies);
@@ -164,7 +195,7 @@ impl Pool {
     }
 
     pub(super) fn require_room(&self, copies: u8, bytes: u64) -> Outcome {
-        let views = self.views(&self.members.roster());
+        let views = self.views_for(copies);
         let free = plan::usable(&views, self.members.shared.settings().subcluster_size, copies, |view| view.room);
         let has_no_say = !views.iter().any(|view| view.standing.is_writable());
         if bytes == 0 || has_no_say || free >= bytes + self.unplaced_bytes() { Ok(()) } else { Err(Fault::NoSpace) }

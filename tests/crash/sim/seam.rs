@@ -140,7 +140,7 @@ impl Volume for Place {
         self.look(|drive| {
             let used =
                 drive.used().saturating_sub(if filesystem == Filesystem::CopyOnWrite { PHANTOM_ROOM } else { 0 });
-            Ok(Space { used, available: capacity.saturating_sub(used), inodes: None, device: self.disk as u64 })
+            Ok(Space { used, available: capacity.saturating_sub(used), device: self.disk as u64, ..Space::default() })
         })
     }
 
