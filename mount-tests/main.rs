@@ -24,4 +24,5 @@ mod rescue;
 mod rig_faults;
 mod rot;
 mod space;
+mod syncing;
 mod watching;

@@ -93,7 +93,7 @@ fn an_fstab_line_mounts_or_says_why_not() {
         };
         mount(&rig.dir("plain")).refused("plain");
         mount(&pool.source).ok();
-        assert_eq!(cmd!("findmnt", "-no", "FSTYPE", pool.path).ok(), "fuse.keelfs\n");
+        assert_eq!(cmd!("findmnt", "-no", "FSTYPE", pool.path).ok(), "fuseblk.keelfs\n");
         pool.run("unmount").ok();
 
         cmd!(KEELFS, pool.source, pool.path, "-o", "rw,dev,suid,nofail,x-note").ok();

@@ -26,6 +26,7 @@ install: $(INSTALLED_PROGRAM)
 	umask 022 && mkdir -p "$(DESTDIR)$(HELPERDIR)" "$(DESTDIR)$(UNITDIR)"
 	ln -sf "$(BINDIR)/keelfs" "$(DESTDIR)$(HELPERDIR)/mount.keelfs"
 	ln -sf "$(BINDIR)/keelfs" "$(DESTDIR)$(HELPERDIR)/mount.fuse.keelfs"
+	ln -sf "$(BINDIR)/keelfs" "$(DESTDIR)$(HELPERDIR)/mount.fuseblk.keelfs"
 	sed 's|@BINDIR@|$(BINDIR)|' packaging/umount.keelfs.in > "$(DESTDIR)$(HELPERDIR)/umount.keelfs"
 	chmod 755 "$(DESTDIR)$(HELPERDIR)/umount.keelfs"
 	umask 022 && sed 's|@BINDIR@|$(BINDIR)|' packaging/keelfs@.service.in > "$(DESTDIR)$(UNITDIR)/keelfs@.service"

@@ -13,7 +13,7 @@ mod xattrs;
 
 pub use attributes::Changes;
 pub use contents::{Allocation, Statistics};
-pub use names::{Caller, NewNode};
+pub use names::{Caller, NewNode, SETGID, SETUID};
 pub use rename::Rename;
 pub use xattrs::XattrWrite;
 

@@ -1,6 +1,7 @@
 //! The worker pool, its rings, buffers and priorities, and the seam where tests put a simulated disk.
 
 mod attend;
+mod cancel;
 mod host;
 mod pieces;
 #[allow(unsafe_code)]
@@ -14,10 +15,14 @@ mod vitals;
 mod volume;
 mod workers;
 
+pub use cancel::{Cancellation, begin_change};
 pub use host::RealHost;
 pub use pieces::Pieces;
 pub use raw::buffer::Buffer;
+pub use raw::kernel::kernel_version;
+pub use raw::loop_device::LoopDevice;
 pub use raw::priority::Priority;
+pub use raw::threads::{spawn_apart, unshare_directories};
 pub use signal::{Bell, Latch, either, finish_all, until};
 pub use stopwatch::{Stopwatch, run_for, within_running};
 pub use timer::{sleep, within};

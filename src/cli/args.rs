@@ -44,6 +44,9 @@ pub enum Command {
     /// Unmount a pool, and return once all is durable and the daemon is gone
     #[command(alias = "umount", after_help = examples!("unmount /pool"))]
     Unmount(At),
+    /// Return once everything written so far is durable, on any kernel and for any user
+    #[command(after_help = examples!("sync /pool"))]
+    Sync(At),
     /// Show health, space, disks, work under way, and the next step
     #[command(after_help = examples!("status /pool", "status /pool --check", "status /pool --if-lost /mnt/d2"))]
     Status {

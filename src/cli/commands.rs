@@ -32,6 +32,7 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
 
         Command::Create(arguments) => create(arguments, output),
         Command::Unmount(at) => client::stop(&at.pool).map_err(Error::from).and_then(|()| done(output)),
+        Command::Sync(at) => client::sync(&at.pool).map_err(Error::from).and_then(|()| done(output)),
         Command::Status { at, if_lost: Some(disk), .. } => {
             output.report(&Pool::at(&at.pool)?.ask(Request::IfLost { disk: paths::member(&disk)? })?, render::loss)
         }

@@ -6,6 +6,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+/// The names that the program has for mount(8), less their `.keelfs`.
+const HELPERS: [&str; 3] = ["mount", "mount.fuse", "mount.fuseblk"];
+
 /// Mounts a keelfs pool on behalf of mount(8)
 #[derive(Parser)]
 #[command(name = "mount.keelfs", version, after_help = "Example:\n  mount -t keelfs /mnt/d1 /pool")]
@@ -23,6 +26,9 @@ struct Helper {
     /// Do not really mount
     #[arg(short)]
     fake: bool,
+    /// Mount in this mount namespace
+    #[arg(short = 'N')]
+    namespace: Option<OsString>,
     /// Ignored
     #[arg(short = 'n')]
     _no_mtab: bool,
@@ -40,7 +46,8 @@ pub fn translate(arguments: Vec<OsString>) -> Option<Vec<OsString>> {
         return Some(arguments);
     }
     let helper = Helper::parse_from(arguments);
-    let mut command = vec!["keelfs".into(), "mount".into()];
+    let mut command = vec!["keelfs".into(), "mount".into(), "--helper".into()];
+    command.extend(helper.namespace.into_iter().flat_map(|namespace| ["--namespace".into(), namespace]));
     command.extend(helper.sloppy.then(|| "--sloppy".into()));
     command.extend(helper.options.into_iter().flat_map(|list| ["-o".into(), list]));
     command.extend(["--".into(), helper.source, helper.pool]);
@@ -50,7 +57,9 @@ pub fn translate(arguments: Vec<OsString>) -> Option<Vec<OsString>> {
 /// mount(8) runs `mount.keelfs ...`, and mount.fuse3 runs `keelfs SOURCE POOL -o OPTS`. A mistyped command is neither.
 fn is_from_mount(arguments: &[OsString]) -> bool {
     match arguments {
-        [program, ..] if Path::new(program).file_stem().is_some_and(|stem| stem == "mount" || stem == "mount.fuse") => {
+        [program, ..]
+            if Path::new(program).file_stem().is_some_and(|stem| HELPERS.iter().any(|helper| stem == *helper)) =>
+        {
             true
         }
         [_, first, _, rest @ ..] => {
@@ -73,9 +82,9 @@ mod tests {
     #[test]
     fn calls_from_mount_become_the_mount_command() {
         for (call, command) in [
-            ("/sbin/mount.keelfs /d1:/d2 /pool -snv -o rw", "keelfs mount --sloppy -o rw -- /d1:/d2 /pool"),
-            ("mount.fuse.keelfs /d1 /pool -t fuse.keelfs", "keelfs mount -- /d1 /pool"),
-            ("keelfs d1 /pool -o dev,suid", "keelfs mount -o dev,suid -- d1 /pool"),
+            ("/sbin/mount.keelfs /d1:/d2 /pool -snv -o rw", "keelfs mount --helper --sloppy -o rw -- /d1:/d2 /pool"),
+            ("mount.fuse.keelfs /d1 /pool -t fuse.keelfs", "keelfs mount --helper -- /d1 /pool"),
+            ("keelfs d1 /pool -o dev,suid", "keelfs mount --helper -o dev,suid -- d1 /pool"),
         ] {
             assert_eq!(translated(call).unwrap(), command);
         }

@@ -4,8 +4,10 @@ use super::mounts::{self, Mount, Table};
 use super::protocol::{Request, Response};
 use super::unmount::{IfBusy, unmount};
 use super::{Error, socket, wire};
+use crate::fuse::SYNC_XATTR;
 use crate::text::Text;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -29,9 +31,21 @@ pub fn ask(mountpoint: &Path, request: &Request) -> Result<Response, Error> {
     exchange(&connect(mountpoint)?, mountpoint, request)
 }
 
+/// Returns once everything written to the pool that holds `path` is durable.
+pub fn sync(path: &Path) -> Result<(), Error> {
+    let mount = find(path)?;
+    match rustix::fs::getxattr(&mount.mountpoint, SYNC_XATTR, &mut [0u8; 0]) {
+        Ok(_) => Ok(()),
+        // Another user's mount is closed even to root. A daemon from before an upgrade says what to do.
+        Err(Errno::ACCESS | Errno::NODATA) => ask(&mount.mountpoint, &Request::Sync).map(drop),
+        Err(Errno::NOTCONN | Errno::CONNABORTED) => Err(Error::Dead(mount.name())),
+        Err(errno) => Err(Error::Unsynced { mountpoint: mount.name(), cause: errno.into() }),
+    }
+}
+
 /// Unmounts a pool, live or dead. Returns once everything is durable and the daemon is gone.
 pub fn stop(path: &Path) -> Result<(), Error> {
-    let mount = find(path)?;
+    let mount = find(path).map_err(Error::or_elsewhere)?;
     if mounts::resolve(path)? != mount.mountpoint {
         return Err(Error::NotMountpoint { path: Text::from_path(path), mountpoint: mount.name() });
     }

@@ -1,13 +1,14 @@
 //! Joins the layers into one running pool, and hands each command to the one that answers it.
 
-use super::mounts::Table;
+use super::mounts::{self, Table};
 use super::protocol::{Request, Response};
+use crate::disk::{DiscoveryError, Fault};
 use crate::events::{Event, Kind};
 use crate::fs::Fs;
 use crate::fuse::{Mount, MountOptions};
-use crate::io::{Backend, Host, RealHost, Workers};
+use crate::io::{self, Backend, Host, RealHost, Workers};
 use crate::jobs::{self, Blueprint, Candidate, Jobs};
-use crate::pool::{Access, Pool};
+use crate::pool::{Access, OpenError, Pool};
 use crate::report::{Extraction, IoMode, Status, Verdict};
 use crate::text::Text;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -19,6 +20,8 @@ pub use crate::io::panic_is_contained;
 
 /// How long a request for events may wait. Each one also has the disks looked at, and shows that the client lives.
 const EVENT_WAIT: Duration = Duration::from_secs(2);
+const SYNC_UNHEARD: &str = "`sync` and `umount` cannot wait for a pool that was mounted without root or without loop \
+    devices, so it starts writing everything back within 100 ms of each pause; `keelfs sync POOL` waits.";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -27,19 +30,22 @@ pub enum Error {
     #[error("cannot mount on {0}: {1}; FUSE needs /dev/fuse, and fusermount3 for users other than root")]
     Mount(Text, std::io::Error),
     #[error("not everything could be made durable: {0}; run `keelfs check` once the disks are mended")]
-    Close(crate::disk::Fault),
+    Close(Fault),
+}
+
+impl Error {
+    /// Whether another daemon has the disks.
+    pub fn is_in_use(&self) -> bool {
+        matches!(self, Error::Refused(jobs::Error::Open(OpenError::Discovery(DiscoveryError::InUse(_)))))
+    }
 }
 
 pub struct MountPlan {
     pub source: Vec<PathBuf>,
-    /// As the mount table is to show it.
-    pub source_name: String,
     pub mountpoint: PathBuf,
-    pub read_only: bool,
     pub degraded: bool,
     pub io: IoMode,
-    pub allow_other: bool,
-    pub kernel_flags: Vec<String>,
+    pub options: MountOptions,
 }
 
 fn equip(io: IoMode) -> (Arc<Workers>, Arc<dyn Host>) {
@@ -95,16 +101,12 @@ pub struct Engine {
 impl Engine {
     /// Returns once the mount serves.
     pub fn mount(plan: &MountPlan) -> Result<Engine, Error> {
-        let jobs = open(&plan.source, Access { read_only: plan.read_only, degraded: plan.degraded }, plan.io)?;
-        let options = MountOptions {
-            name: plan.source_name.clone(),
-            allow_other: plan.allow_other,
-            flags: plan.kernel_flags.clone(),
-        };
+        let access = Access { read_only: plan.options.flags.is_read_only(), degraded: plan.degraded };
+        let jobs = open(&plan.source, access, plan.io)?;
         let message = format!("the pool is being mounted at {}", Text::from_path(&plan.mountpoint));
         jobs.pool.members.shared.events.record(Event::info(Kind::Pool, message));
         jobs.start();
-        match Mount::new(Fs::new(jobs.pool.clone()), &plan.mountpoint, &options) {
+        match Mount::new(Fs::new(jobs.pool.clone()), &plan.mountpoint, &plan.options) {
             Ok(mount) => Ok(Engine { jobs, mount }),
             Err(error) => close(&jobs).and(Err(Error::Mount(Text::from_path(&plan.mountpoint), error))),
         }
@@ -121,9 +123,7 @@ impl Engine {
     async fn carry_out(&self, request: Request) -> Result<Response, jobs::Error> {
         let (jobs, done) = (&self.jobs, |()| Response::Done);
         match request {
-            Request::Status => {
-                Ok(Response::Status(Box::new(Status { traffic: self.mount.traffic(), ..jobs.status().await })))
-            }
+            Request::Status => Ok(Response::Status(Box::new(self.status().await))),
             Request::IfLost { disk } => jobs.if_lost(&disk).await.map(Response::Loss),
             Request::Add { disks, size, dry_run } => {
                 require_outside_pools(&disks)?;
@@ -151,18 +151,50 @@ impl Engine {
                 Ok(Response::Events(jobs.events(after, if wait { EVENT_WAIT } else { Duration::ZERO }).await))
             }
             Request::Scrub => jobs.scrub(&|_, _| ()).await.map(Response::Verdict),
-            Request::Unmount => unreachable!("the control socket's owner unmounts"),
+            Request::Sync | Request::Remount { .. } | Request::Unmount => unreachable!("these are about the mount"),
         }
     }
 
-    /// Returns when the kernel ends the session.
-    pub fn wait(&self) {
-        self.mount.wait();
+    async fn status(&self) -> Status {
+        let mut status = Status { traffic: self.mount.traffic(), ..self.jobs.status().await };
+        status.read_only |= self.mount.flags().is_read_only();
+        status.notes.extend((!self.mount.hears_sync()).then(|| SYNC_UNHEARD.into()));
+        status
+    }
+
+    /// Takes what the kernel's table says of the mount.
+    pub fn observe(&self, mount: &mounts::Mount, is_remounted: bool) {
+        mount.device_numbers().inspect(|device| self.mount.observe(*device, is_remounted.then_some(mount.flags)));
+    }
+
+    pub fn was_opened_read_only(&self) -> bool {
+        self.jobs.pool.is_read_only()
+    }
+
+    pub fn sync(&self) -> Result<(), Fault> {
+        self.jobs.pool.workers.block_on(self.mount.sync())
+    }
+
+    /// Syncs, and returns whether data that was accepted is left waiting for room.
+    pub fn awaits_room(&self) -> bool {
+        self.jobs.pool.workers.block_on(self.jobs.pool.sync_all()) == Err(Fault::NoSpace)
+    }
+
+    /// Runs the daemon's own `unmount`.
+    pub fn unmounting<T>(&self, unmount: impl FnOnce() -> T) -> T {
+        self.mount.unmounting(unmount)
+    }
+
+    /// Returns when the kernel ends the session, or else false at the `limit`.
+    pub fn wait(&self, limit: Option<Duration>) -> bool {
+        let limit =
+            async { if let Some(limit) = limit { io::sleep(limit).await } else { std::future::pending().await } };
+        self.jobs.pool.workers.block_on(io::either(self.mount.ended(), limit)).is_some()
     }
 
     /// Makes everything durable and lets go of the disks.
     pub fn close(&self) -> Result<(), Error> {
-        self.jobs.pool.workers.block_on(self.mount.stop_serving());
+        self.mount.stop_serving();
         self.jobs.pool.members.shared.events.record(Event::info(Kind::Pool, "the pool is being unmounted"));
         close(&self.jobs)
     }

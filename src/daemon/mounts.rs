@@ -2,6 +2,7 @@
 
 use super::Error;
 use super::patience::unless_hung;
+use crate::fuse::Flags;
 use crate::text::Text;
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid, geteuid};
@@ -12,6 +13,13 @@ use std::path::{Path, PathBuf};
 /// One line of `/proc/self/mountinfo`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
+    id: u32,
+    parent: u32,
+    /// The group of mounts with which it shares mounting and unmounting below it, and the one that it only follows.
+    pub peers: Option<u32>,
+    pub master: Option<u32>,
+    pub source: Text,
+    pub flags: Flags,
     /// `major:minor`, which bind mounts of one filesystem share.
     pub device: String,
     pub mountpoint: PathBuf,
@@ -41,7 +49,12 @@ impl Table {
         Ok(Table::parse(&text))
     }
 
-    fn parse(text: &[u8]) -> Table {
+    /// The table that another process sees.
+    pub fn of(pid: u32) -> Option<Table> {
+        std::fs::read(format!("/proc/{pid}/mountinfo")).ok().map(|text| Table::parse(&text))
+    }
+
+    pub fn parse(text: &[u8]) -> Table {
         Table(text.split(|byte| *byte == b'\n').filter_map(Mount::parse).collect())
     }
 
@@ -61,6 +74,19 @@ impl Table {
         self.0.into_iter().filter(|mount| mount.is_on_block_device).map(|mount| mount.mountpoint).collect()
     }
 
+    pub fn pools(&self) -> impl Iterator<Item = &Mount> {
+        self.0.iter().filter(|mount| mount.is_pool)
+    }
+
+    pub fn parent_of(&self, mount: &Mount) -> Option<&Mount> {
+        self.0.iter().find(|parent| parent.id == mount.parent)
+    }
+
+    /// Whether both show one namespace, since no mount is in two.
+    pub fn overlaps(&self, other: &Table) -> bool {
+        self.0.first().is_some_and(|first| other.0.iter().any(|mount| mount.id == first.id))
+    }
+
     pub fn newest_of(&self, device: &str) -> Option<&Mount> {
         self.0.iter().rfind(|mount| mount.is_pool && mount.device == device)
     }
@@ -69,18 +95,33 @@ impl Table {
 impl Mount {
     fn parse(line: &[u8]) -> Option<Mount> {
         let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-        let [_, _, device, root, mountpoint, .., b"-", kind, source, options] = fields[..] else { return None };
-        let options = String::from_utf8_lossy(options);
+        let [id, parent, device, root, mountpoint, flags, ref sharing @ .., b"-", kind, source, options] = fields[..]
+        else {
+            return None;
+        };
+        let [id, parent, flags, options] = [id, parent, flags, options].map(String::from_utf8_lossy);
         let number = |key| options.split(',').find_map(|option| option.strip_prefix(key)?.parse().ok()).unwrap_or(0);
+        let group = |key| sharing.iter().find_map(|tag| str::from_utf8(tag).ok()?.strip_prefix(key)?.parse().ok());
         Some(Mount {
+            id: id.parse().ok()?,
+            parent: parent.parse().ok()?,
+            peers: group("shared:"),
+            master: group("master:"),
+            source: Text::from_path(unescape(source)),
+            flags: Flags::shown(flags.split(',').chain(options.split(','))),
             device: String::from_utf8_lossy(device).into(),
             mountpoint: unescape(mountpoint),
             shows_root: root == b"/",
-            is_pool: kind == b"fuse.keelfs",
+            is_pool: matches!(kind, b"fuse.keelfs" | b"fuseblk.keelfs"),
             is_on_block_device: source.starts_with(b"/dev/") && !kind.starts_with(b"fuse"),
             owner: number("user_id="),
             group: number("group_id="),
         })
+    }
+
+    pub fn device_numbers(&self) -> Option<(u32, u32)> {
+        let (major, minor) = self.device.split_once(':')?;
+        major.parse().ok().zip(minor.parse().ok())
     }
 
     pub fn name(&self) -> Text {

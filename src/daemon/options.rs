@@ -1,18 +1,16 @@
 //! Mount options, as `-o` and fstab give them.
 
 use super::engine::MountPlan;
+use crate::fuse::{Flags, MountOptions};
 use crate::report::IoMode;
 use crate::text::Text;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// Passed on to the kernel. Within a set, the last one given counts.
-const KERNEL_FLAGS: &[&[&str]] =
-    &[&["dev", "nodev"], &["suid", "nosuid"], &["exec", "noexec"], &["sync", "async"], &["dirsync"]];
-
-/// Meant for mount(8) or systemd, or true of every pool, or about access times, which a pool does not keep.
-const IGNORED: &str = "defaults auto noauto nofail _netdev user users nouser owner group comment helper silent \
-    loud default_permissions nonempty atime noatime diratime nodiratime relatime norelatime strictatime \
-    nostrictatime lazytime nolazytime iversion noiversion nomand";
+/// Meant for mount(8) or systemd, or true of every pool.
+const IGNORED: &str = "defaults auto noauto nofail _netdev user nouser comment helper silent \
+    loud default_permissions nonempty iversion noiversion nomand acl user_xattr seclabel user_id group_id blksize";
+/// Passed on to the kernel's security module.
+const SECURITY: [&str; 4] = ["context", "fscontext", "defcontext", "rootcontext"];
 
 /// A mount option that was refused.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -21,17 +19,17 @@ pub enum OptionError {
     Unknown(String),
     #[error("the mount option io cannot be {0:?}; use io=uring or io=sync")]
     Io(String),
-    #[error("a pool cannot be remounted; run `keelfs unmount POOL`, and mount it again with the new options")]
-    Remount,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Options {
-    read_only: bool,
     degraded: bool,
     io: IoMode,
     allow_other: bool,
-    kernel_flags: Vec<String>,
+    /// The words for flags, in order.
+    flags: Vec<String>,
+    pub remount: bool,
+    security: Vec<String>,
 }
 
 impl Options {
@@ -50,27 +48,37 @@ impl Options {
     fn apply(&mut self, option: &str) -> Result<(), OptionError> {
         let (key, value) = option.split_once('=').unwrap_or((option, ""));
         match option {
-            "ro" | "rw" => self.read_only = option == "ro",
             "degraded" => self.degraded = true,
             "allow_other" => self.allow_other = true,
-            "remount" => return Err(OptionError::Remount),
+            "remount" => self.remount = true,
+            // As in mount(8), these imply the flags, unless a later word says otherwise.
+            "user" | "users" | "owner" | "group" => self.flags.extend(["nosuid".into(), "nodev".into()]),
             _ if key == "io" => self.io = value.parse().map_err(|_| OptionError::Io(value.into()))?,
-            _ if let Some(set) = KERNEL_FLAGS.iter().find(|set| set.contains(&option)) => {
-                self.kernel_flags.retain(|flag| !set.contains(&flag.as_str()));
-                self.kernel_flags.push(option.into());
-            }
+            _ if Flags::default().with(option).is_some() => self.flags.push(option.into()),
+            _ if SECURITY.contains(&key) => self.security.push(option.into()),
             _ if key.starts_with("x-") || key.starts_with("X-") || IGNORED.split(' ').any(|word| word == key) => {}
             _ => return Err(OptionError::Unknown(option.into())),
         }
         Ok(())
     }
 
+    /// What the options make of the flags `before`.
+    pub fn flags(&self, before: Flags) -> Flags {
+        self.flags.iter().fold(before, |flags, word| flags.with(word).unwrap_or(flags))
+    }
+
     /// `source` is absolute, and `mountpoint` resolved. A mount by root serves every user.
-    pub fn plan(self, source: Vec<PathBuf>, mountpoint: PathBuf) -> MountPlan {
-        let Options { read_only, degraded, io, allow_other, kernel_flags } = self;
-        let source_name = source.iter().map(|disk| Text::from_path(disk).to_string()).collect::<Vec<_>>().join(":");
+    ///
+    /// `mount -a` knows that a pool is mounted by finding its source in the table of mounts, spelled as in fstab.
+    pub fn plan(self, source: Vec<PathBuf>, spelling: Option<&Path>, mountpoint: PathBuf) -> MountPlan {
+        let flags = self.flags(Flags::default());
+        let Options { degraded, io, allow_other, security, .. } = self;
+        let name = match spelling.and_then(Path::to_str).map(|spelling| spelling.trim_end_matches('/')) {
+            Some(spelling) if !spelling.is_empty() => spelling.into(),
+            _ => source.iter().map(|disk| Text::from_path(disk).to_string()).collect::<Vec<_>>().join(":"),
+        };
         let allow_other = allow_other || rustix::process::geteuid().is_root();
-        MountPlan { source, source_name, mountpoint, read_only, degraded, io, allow_other, kernel_flags }
+        MountPlan { source, mountpoint, degraded, io, options: MountOptions { name, allow_other, flags, security } }
     }
 }
 
@@ -95,9 +103,15 @@ mod tests {
     #[test]
     fn an_fstab_line_is_understood_and_the_last_word_counts() {
         let options = parse(r#"rw,defaults,nofail,x-note="a,b",user=ann,dev,suid,,nodev,noatime,io=sync,degraded,ro"#);
-        let kernel_flags = vec!["suid".into(), "nodev".into()];
-        let wanted = Options { read_only: true, degraded: true, io: IoMode::Sync, allow_other: false, kernel_flags };
-        assert_eq!(options, Ok(wanted));
+        let options = options.unwrap();
+        assert_eq!((options.degraded, options.io, options.allow_other), (true, IoMode::Sync, false));
+        assert_eq!(options.flags(Flags::default()), Flags::shown(["ro", "nodev", "noatime"]));
+    }
+
+    #[test]
+    fn security_contexts_keep_their_commas() {
+        let context = r#"context="system_u:object_r:tmp_t:s0:c1,c2""#;
+        assert_eq!(parse(&format!("acl,{context},user_xattr")).unwrap().security, [context]);
     }
 
     #[test]

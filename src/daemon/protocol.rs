@@ -72,6 +72,12 @@ pub enum Request {
     },
     /// Answered when the scrub ends. `Status` shows its progress meanwhile.
     Scrub,
+    /// Answered once everything written so far is durable.
+    Sync,
+    /// The mount's flags are about to change, or have changed.
+    Remount {
+        writable: bool,
+    },
     /// Answered once the pool is unmounted and everything is durable, just before the daemon exits.
     Unmount,
 }

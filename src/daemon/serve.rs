@@ -1,11 +1,11 @@
 //! A daemon's life, from mounting to closing.
 
-use super::Error;
 use super::control::{Caller, Control};
 use super::engine::{Engine, MountPlan};
 use super::mounts::{Mount, Table};
 use super::protocol::{Request, Response};
 use super::unmount::{IfBusy, unmount, unmount_everywhere};
+use super::{Error, holders, remount, standing};
 use crate::text::Text;
 use crossbeam_channel::{Receiver, Sender};
 use sd_notify::NotifyState;
@@ -13,6 +13,10 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use std::path::Path;
 use std::thread;
+use std::time::Duration;
+
+/// The kernel ends a session within this of its last unmount.
+const SESSION_END: Duration = Duration::from_secs(5);
 
 /// A reason to stop.
 enum Stop {
@@ -24,11 +28,15 @@ enum Stop {
 /// Mounts a pool, calls `ready` once it serves, and returns when it is closed. The process must then exit.
 pub fn serve(plan: &MountPlan, ready: impl FnOnce()) -> Result<(), Error> {
     std::env::set_current_dir("/").map_err(Error::system("leave the working directory"))?;
+    standing::claim();
     clear(&plan.mountpoint)?;
     // From before the mount exists, so that no signal leaves a dead one.
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(Error::system("catch signals"))?;
     // Threads use the engine until the process exits.
-    let engine: &Engine = Box::leak(Box::new(Engine::mount(plan)?));
+    let engine: &Engine = Box::leak(Box::new(Engine::mount(plan).map_err(|error| match error.is_in_use() {
+        true => Error::from(error).or_elsewhere(),
+        false => error.into(),
+    })?));
     let caller = attend(engine, plan, signals, ready);
     notify(NotifyState::Stopping);
     let closed = engine.close().map_err(Error::from);
@@ -67,15 +75,16 @@ fn attend(
 ) -> Result<Option<Caller>, Error> {
     let name = Text::from_path(&plan.mountpoint);
     let mount = Table::read()?.pool_at(&plan.mountpoint).cloned().ok_or_else(|| Error::NotMounted(name.clone()))?;
+    engine.observe(&mount, false);
     let (stop, stops) = crossbeam_channel::unbounded();
     let _control = listen(engine, &mount, signals, stop).map_err(|cause| {
-        detach(&mount.device);
+        detach(engine, &mount.device);
         Error::System { action: "start the control socket", cause }
     })?;
-    log::info!("serving {} at {name}", plan.source_name);
+    log::info!("serving {} at {name}", plan.options.name);
     notify(NotifyState::Ready);
     ready();
-    Ok(await_unmount(&mount.device, &stops))
+    Ok(await_unmount(engine, &mount, &stops))
 }
 
 fn listen(
@@ -92,25 +101,32 @@ fn listen(
         }
     })?;
     thread::Builder::new().name("session".into()).spawn(move || {
-        engine.wait();
+        engine.wait(None);
         let _ = on_end.send(Stop::SessionEnded);
     })?;
+    let (watched, served) = (mount.clone(), mount.clone());
+    thread::Builder::new().name("remounts".into()).spawn(move || remount::watch(engine, watched))?;
+    let done = |outcome: Result<(), Error>| {
+        outcome.map_or_else(|error| Response::Refused(error.to_string()), |()| Response::Done)
+    };
     Control::start(&mount.device, mount.name(), move |request, caller| match request {
         Request::Unmount => drop(stop.send(Stop::Asked(caller))),
+        Request::Remount { writable } => caller.reply(&done(remount::prepare(engine, &served, writable))),
+        Request::Sync => caller.reply(&done(engine.sync().map_err(Error::syncing(served.name())))),
         request => caller.reply(&engine.answer(request)),
     })
 }
 
-fn await_unmount(device: &str, stops: &Receiver<Stop>) -> Option<Caller> {
+fn await_unmount(engine: &Engine, mount: &Mount, stops: &Receiver<Stop>) -> Option<Caller> {
     loop {
         match stops.recv().ok()? {
-            Stop::Asked(caller) => match unmount_everywhere(device, IfBusy::Refuse) {
+            Stop::Asked(caller) => match unmount_unused(engine, mount) {
                 Ok(()) => return Some(caller),
                 Err(error) => caller.reply(&Response::Refused(error.to_string())),
             },
             Stop::Signalled => {
                 log::info!("stopping on a signal");
-                detach(device);
+                detach(engine, &mount.device);
                 return None;
             }
             Stop::SessionEnded => return None,
@@ -118,9 +134,21 @@ fn await_unmount(device: &str, stops: &Receiver<Stop>) -> Option<Caller> {
     }
 }
 
+/// Unmounts, unless that would lose a write or cut someone off.
+fn unmount_unused(engine: &Engine, mount: &Mount) -> Result<(), Error> {
+    if engine.awaits_room() {
+        return Err(Error::AwaitingRoom(mount.name()));
+    }
+    if let Some(holder) = holders::lasting(&Table::read()?, &mount.device) {
+        return Err(Error::Held { mountpoint: mount.name(), holder: Box::new(holder) });
+    }
+    engine.unmounting(|| unmount_everywhere(&mount.device, IfBusy::Refuse))?;
+    if engine.wait(Some(SESSION_END)) { Ok(()) } else { Err(Error::StillUsed(mount.name()).or_elsewhere()) }
+}
+
 /// Unmounts as far as it can. The pool has to be closed either way.
-fn detach(device: &str) {
-    if let Err(error) = unmount_everywhere(device, IfBusy::Detach) {
+fn detach(engine: &Engine, device: &str) {
+    if let Err(error) = engine.unmounting(|| unmount_everywhere(device, IfBusy::Detach)) {
         log::warn!("{error}");
     }
 }

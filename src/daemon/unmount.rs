@@ -2,10 +2,10 @@
 
 use super::Error;
 use super::mounts::{Mount, Table};
-use super::patience::unless_hung;
+use crate::io::spawn_apart;
 use rustix::mount::UnmountFlags;
 use std::io;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum IfBusy {
@@ -36,7 +36,6 @@ pub fn unmount_everywhere(device: &str, if_busy: IfBusy) -> Result<(), Error> {
         match unmount(mount, IfBusy::Refuse) {
             Err(Error::Busy(name)) if if_busy == IfBusy::Detach => {
                 log::warn!("{name} is busy; detaching it from under its users");
-                write_back(mount);
                 unmount(mount, IfBusy::Detach)?;
             }
             result => result?,
@@ -44,21 +43,13 @@ pub fn unmount_everywhere(device: &str, if_busy: IfBusy) -> Result<(), Error> {
     }
 }
 
-/// Has the kernel hand over the dirty pages of files that are still open.
-///
-/// Another process does the asking: a daemon that is killed while it waits on its own mount can never exit.
-fn write_back(mount: &Mount) {
-    let mut sync = Command::new("sync");
-    sync.arg("--file-system").arg(&mount.mountpoint).stdout(Stdio::null()).stderr(Stdio::null());
-    if !matches!(unless_hung(move || sync.status()), Some(Ok(status)) if status.success()) {
-        log::warn!("could not sync {}; unsynced writes to files that are still open may be lost", mount.name());
-    }
-}
-
 fn by_system_call(mount: &Mount, if_busy: IfBusy) -> io::Result<()> {
     let mut flags = UnmountFlags::NOFOLLOW;
     flags.set(UnmountFlags::DETACH, if_busy == IfBusy::Detach);
-    Ok(rustix::mount::unmount(&mount.mountpoint, flags)?)
+    // The kernel may wait for the daemon, which is this process.
+    let mountpoint = mount.mountpoint.clone();
+    let unmounting = spawn_apart("unmount", move || rustix::mount::unmount(&mountpoint, flags))?;
+    Ok(unmounting.join().expect("a panic ends the process")?)
 }
 
 fn by_fusermount(mount: &Mount, if_busy: IfBusy) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use super::names::{GROUP_EXECUTE, SETGID, SETUID};
 use super::{Fs, LARGEST_FILE, Result, XattrWrite, acl};
 use crate::ids::Ino;
+use crate::io::begin_change;
 use crate::meta::{Kind, Row, Time};
 use crate::pool::{Attributes, Node};
 use rustix::io::Errno;
@@ -24,6 +25,7 @@ impl Fs {
     pub async fn change(&self, ino: Ino, changes: Changes) -> Result<Attributes> {
         self.pool.meta.admit().await?;
         let node = self.node(ino).await?;
+        begin_change()?;
         match changes.size {
             Some(size) if size > LARGEST_FILE => return Err(Errno::FBIG),
             Some(size) => Box::pin(self.pool.truncate(&self.file(ino).await?, size)).await?,
@@ -50,6 +52,17 @@ impl Fs {
             inode.changed = Time::now();
         });
         Ok(node.attributes())
+    }
+
+    /// A directory keeps the bit, which means something else there.
+    pub async fn clear_setgid(&self, ino: Ino) -> Result {
+        self.pool.meta.admit().await?;
+        let node = self.node(ino).await?;
+        if node.read(|inode| inode.kind) != Kind::Directory {
+            begin_change()?;
+            node.update(&mut self.pool.meta.begin(), |inode| inode.permissions &= !SETGID);
+        }
+        Ok(())
     }
 
     /// A file that changes loses its capabilities, and with `set_ids` its right to run as its owner or group.

@@ -2,7 +2,7 @@
 
 use super::{Fs, LARGEST_FILE, LONGEST_TARGET, Result};
 use crate::ids::Ino;
-use crate::io::Pieces;
+use crate::io::{Pieces, begin_change};
 use crate::meta::Kind;
 use crate::pool::{Capacity, Incoming, Node, Seek};
 use rustix::io::Errno;
@@ -64,6 +64,7 @@ impl Fs {
     ) -> Result<usize> {
         range(0, pieces.as_ref().last().map_or(0, Incoming::end))?;
         let node = self.file(ino).await?;
+        begin_change()?;
         self.drop_privileges(&node, clear_set_ids).await?;
         Ok(self.pool.write(&node, pieces).await?)
     }
@@ -79,6 +80,7 @@ impl Fs {
 
     pub async fn allocate(&self, ino: Ino, offset: u64, len: u64, how: Allocation, clear_set_ids: bool) -> Result {
         let (node, range) = (self.file(ino).await?, range(offset, len)?);
+        begin_change()?;
         self.drop_privileges(&node, clear_set_ids).await?;
         if matches!(how, Allocation::Punch | Allocation::Zero { .. }) {
             self.pool.punch(&node, range.clone()).await?;
@@ -98,6 +100,7 @@ impl Fs {
         let (source, target) = (self.file(from.0).await?, self.file(to.0).await?);
         let len = len.min(source.attributes().inode.size.saturating_sub(from.1));
         range(to.1, len)?;
+        begin_change()?;
         self.drop_privileges(&target, clear_set_ids).await?;
         let (mut done, mut moved) = (0, 0);
         while done < len && moved < LONGEST_COPY {

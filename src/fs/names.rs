@@ -2,6 +2,7 @@
 
 use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl};
 use crate::ids::Ino;
+use crate::io::begin_change;
 use crate::meta::{Entry, Inode, Kind, Listing, Row, Time, Transaction};
 use crate::pool::{Attributes, Node};
 use bytes::Bytes;
@@ -66,6 +67,7 @@ impl Fs {
             },
         };
         let attributes = self.attributes(ino).await?;
+        begin_change()?;
         if self.remember_if(ino, attributes.inode.links > 0) { Ok(Some(attributes)) } else { Err(Errno::STALE) }
     }
 
@@ -110,6 +112,7 @@ impl Fs {
         inode.xattr_names = xattrs.iter().map(|(name, _)| name.len() as u32 + 1).sum();
         inode.links = if new.kind == Kind::Directory { 2 } else { name.is_some().into() };
 
+        begin_change()?;
         let mut transaction = self.pool.meta.begin();
         let node = self.pool.create_node(&mut transaction, inode, &new.target);
         for (name, value) in xattrs {
@@ -134,6 +137,7 @@ impl Fs {
             (_, 0) => drop(self.pool.publish(&node, false).await?),
             _ => {}
         }
+        begin_change()?;
         let mut transaction = self.pool.meta.begin();
         node.update(&mut transaction, |inode| inode.links += 1);
         if node.read(|inode| inode.links) == 1 {
@@ -150,6 +154,7 @@ impl Fs {
         let parent = self.directory(directory).await?;
         let (entry, node) = self.child(directory, name).await?.ok_or(Errno::NOENT)?;
         require_removable(&node, is_directory)?;
+        begin_change()?;
         let (mut transaction, now) = (self.pool.meta.begin(), Time::now());
         detach(&mut transaction, &parent, name, &node, entry.position, now);
         self.drop_link(&mut transaction, &node, now);

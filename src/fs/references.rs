@@ -43,6 +43,17 @@ impl Fs {
         }
     }
 
+    pub fn is_remembered(&self, ino: Ino) -> bool {
+        self.references.lock().count(ino) > 0
+    }
+
+    /// Every inode that the kernel knows.
+    pub fn remembered(&self) -> Vec<Ino> {
+        let references = self.references.lock();
+        let all = references.pages.keys().flat_map(|page| (page * PAGE..(page + 1) * PAGE).map(Ino));
+        all.filter(|ino| references.count(*ino) > 0).collect()
+    }
+
     /// For when the mount has ended, which the kernel does without a word about each inode.
     pub fn forget_all(&self) {
         let references = std::mem::take(&mut *self.references.lock());

@@ -3,6 +3,7 @@
 use super::names::{attach, detach, inherit, require_removable};
 use super::{Caller, Fs, NewNode, Result};
 use crate::ids::Ino;
+use crate::io::begin_change;
 use crate::meta::{Inode, Kind, Time};
 use rustix::io::Errno;
 
@@ -35,6 +36,7 @@ impl Fs {
             }
         }
 
+        begin_change()?;
         let (mut transaction, now) = (self.pool.meta.begin(), Time::now());
         detach(&mut transaction, &old_parent, from.1, &node, entry.position, now);
         if let Some((other_entry, other)) = &target {

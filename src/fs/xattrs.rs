@@ -3,6 +3,7 @@
 use super::names::SETGID;
 use super::{Fs, Result, acl};
 use crate::ids::Ino;
+use crate::io::begin_change;
 use crate::meta::{Row, Time};
 use crate::pool::Node;
 use bytes::Bytes;
@@ -33,12 +34,15 @@ impl Fs {
     }
 
     /// The names, each ended by a zero. Only root is told of `trusted.` ones.
-    pub async fn xattr_names(&self, ino: Ino, is_root: bool) -> Result<Vec<u8>> {
+    pub async fn xattr_names(&self, ino: Ino, is_root: impl FnOnce() -> bool) -> Result<Vec<u8>> {
         if self.node(ino).await?.read(|inode| inode.xattr_names) == 0 {
             return Ok(Vec::new());
         }
         let mut names = self.pool.meta.scan(Row::Xattr.of(ino)).all(|key, _| Ok([key.name(), &[0]].concat())).await?;
-        names.retain(|name| is_root || !name.starts_with(b"trusted."));
+        let is_trusted = |name: &Vec<u8>| name.starts_with(b"trusted.");
+        if names.iter().any(is_trusted) && !is_root() {
+            names.retain(|name| !is_trusted(name));
+        }
         Ok(names.concat())
     }
 
@@ -70,6 +74,7 @@ impl Fs {
         if names > LONGEST_LIST {
             return Err(Errno::NOSPC);
         }
+        begin_change()?;
         let (mut transaction, key) = (self.pool.meta.begin(), Row::Xattr.of(ino).bytes(name));
         match value {
             Some(value) => transaction.put_bytes(key, value),

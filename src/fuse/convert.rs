@@ -49,10 +49,15 @@ pub fn attr(Attributes { ino, inode, occupied }: &Attributes) -> FileAttr {
     }
 }
 
-/// A write clears the set-id bits here without telling the kernel, which must not run a file on the strength of old ones.
+pub fn is_sparse(attributes: &Attributes) -> bool {
+    attributes.inode.kind == Kind::File && attributes.occupied < attributes.inode.size
+}
+
+/// A write clears the set-id bits here without telling the kernel, which must not run a file on the strength of old
+/// ones. And a mapping fills holes without telling us, so a sparse file's blocks are counted anew each time.
 pub fn attr_ttl(attributes: &Attributes) -> Duration {
     let runs_as_another = attributes.inode.kind == Kind::File && attributes.inode.permissions & 0o6000 != 0;
-    if runs_as_another { Duration::ZERO } else { FOREVER }
+    if runs_as_another || is_sparse(attributes) { Duration::ZERO } else { FOREVER }
 }
 
 /// A crash can make an inode number be given again. This keeps an old file handle from opening the new file.

@@ -2,5 +2,8 @@
 
 pub mod buffer;
 pub mod extents;
+pub mod kernel;
+pub mod loop_device;
 pub mod priority;
 pub mod ring;
+pub mod threads;

@@ -1,0 +1,96 @@
+//! Shared mappings of the pool's files. The kernel tells nothing of them, or of the pages that they have dirtied.
+
+use super::process::process_ids;
+use crate::ids::Ino;
+use crate::io::spawn_apart;
+use foldhash::HashSet;
+use futures_channel::oneshot;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+/// A filesystem's major and minor number.
+pub type Device = (u32, u32);
+
+/// A writable shared mapping.
+#[derive(Debug, PartialEq)]
+struct Mapping {
+    addresses: (u64, u64),
+    ino: Ino,
+    path: PathBuf,
+}
+
+impl Mapping {
+    /// Reads a line of `/proc/PID/maps`.
+    fn parse(line: &[u8], device: Device) -> Option<Mapping> {
+        let mut fields = line.splitn(6, |byte| *byte == b' ');
+        let mut next = || str::from_utf8(fields.next()?).ok();
+        let pair = |text: &str, separator| {
+            let (first, second) = text.split_once(separator)?;
+            u64::from_str_radix(first, 16).ok().zip(u64::from_str_radix(second, 16).ok())
+        };
+        let (addresses, [_, b'w', _, b's']) = (next()?, next()?.as_bytes()) else { return None };
+        let (_offset, filesystem, ino) = (next()?, pair(next()?, ':')?, Ino(next()?.parse().ok()?));
+        let path = OsStr::from_bytes(fields.next()?.trim_ascii_start()).into();
+        (filesystem == (device.0.into(), device.1.into())).then_some(Mapping {
+            addresses: pair(addresses, '-')?,
+            ino,
+            path,
+        })
+    }
+
+    fn of(pid: u32, device: Device) -> Vec<Mapping> {
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        maps.split(|byte| *byte == b'\n').filter_map(|line| Mapping::parse(line, device)).collect()
+    }
+
+    /// Root can open the mapping itself. Anyone else goes by its name, which may lead elsewhere by now.
+    fn open(&self, pid: u32, device: Device) -> Option<File> {
+        let (start, end) = self.addresses;
+        [format!("/proc/{pid}/map_files/{start:x}-{end:x}").into(), self.path.clone()].iter().find_map(|path| {
+            let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+            let flags = rustix::fs::AtFlags::EMPTY_PATH | rustix::fs::AtFlags::STATX_DONT_SYNC;
+            let found = rustix::fs::statx(&file, "", flags, rustix::fs::StatxFlags::INO).ok()?;
+            (((found.stx_dev_major, found.stx_dev_minor), Ino(found.stx_ino)) == (device, self.ino)).then_some(file)
+        })
+    }
+}
+
+/// Syncs every file that is mapped for writing, which leaves its pages in the cache. Returns those that it cannot open.
+pub async fn sync_mapped_files(device: Device) -> io::Result<Vec<Ino>> {
+    let (report, outcome) = oneshot::channel();
+    spawn_apart("mappings", move || {
+        let (mut seen, mut closed, mut synced) = (HashSet::default(), Vec::new(), Ok(()));
+        for pid in process_ids() {
+            for mapping in Mapping::of(pid, device).into_iter().filter(|mapping| seen.insert(mapping.ino)) {
+                match mapping.open(pid, device) {
+                    Some(file) => synced = synced.and(file.sync_data()),
+                    None => closed.push(mapping.ino),
+                }
+            }
+        }
+        let _ = report.send(synced.map(|()| closed));
+    })?;
+    outcome.await.map_err(io::Error::other)?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_writable_shared_mappings_of_one_filesystem_count() {
+        let parse = |rights, device| {
+            Mapping::parse(
+                format!("00400000-00402000 {rights} 00001000 {device} 42      /pool/a b").as_bytes(),
+                (7, 26),
+            )
+        };
+        let mapping = Mapping { addresses: (0x400000, 0x402000), ino: Ino(42), path: "/pool/a b".into() };
+        assert_eq!(parse("rw-s", "07:1a"), Some(mapping));
+        assert_eq!([parse("rw-p", "07:1a"), parse("r--s", "07:1a"), parse("rw-s", "07:26")], [None, None, None]);
+    }
+}

@@ -1,0 +1,121 @@
+//! The kernel's cache of the pool's files, which can be ahead of the pool.
+
+use crate::ids::Ino;
+use crate::io::{self, Workers, until};
+use event_listener::Event;
+use fuser::{INodeNo, Notifier};
+use futures_channel::oneshot;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+pub const WHOLE: Range<u64> = 0..u64::MAX;
+/// Long enough for the kernel to send the next write of a batch, and for a thread that has read one to count it.
+const QUIET: Duration = Duration::from_millis(2);
+/// A thread that takes longer to drop a few pages is waiting for a page's lock.
+const UNLESS_LOCKED: Duration = Duration::from_millis(20);
+/// The smallest that a page is anywhere.
+const PAGE: u64 = 4096;
+
+pub struct PageCache {
+    device: OwnedFd,
+    notifier: Notifier,
+    workers: Arc<Workers>,
+    /// Counts of the requests that write dirty pages back.
+    begun: AtomicU64,
+    ended: AtomicU64,
+    idle: Event,
+}
+
+impl PageCache {
+    pub fn new(device: OwnedFd, notifier: Notifier, workers: Arc<Workers>) -> PageCache {
+        PageCache { device, notifier, workers, begun: 0.into(), ended: 0.into(), idle: Event::new() }
+    }
+
+    pub fn device(&self) -> BorrowedFd<'_> {
+        self.device.as_fd()
+    }
+
+    pub fn begin_write_back(&self) {
+        self.begun.fetch_add(1, SeqCst);
+    }
+
+    pub fn end_write_back(&self) {
+        if self.ended.fetch_add(1, SeqCst) + 1 == self.begun.load(SeqCst) {
+            self.idle.notify(usize::MAX);
+        }
+    }
+
+    /// How many have ended.
+    pub fn write_backs(&self) -> u64 {
+        self.ended.load(SeqCst)
+    }
+
+    /// Has the kernel write back the dirty pages in these ranges, and forget all of them and the files' attributes.
+    ///
+    /// It must not be awaited for a request whose sender holds the lock of such a page, or is truncating.
+    pub async fn evict(&self, ranges: Vec<(Ino, Range<u64>)>) {
+        let notifier = self.notifier.clone();
+        // It waits for requests, so it takes a thread that may block. It fails only once the mount is gone.
+        self.workers
+            .compute(move || _ = ranges.into_iter().try_for_each(|(ino, range)| evict(&notifier, ino, range)))
+            .await;
+    }
+
+    /// The kernel copies a write into its cache before it asks, and may leave it there if the answer is no.
+    pub async fn evict_refused(&self, ino: Ino, range: Range<u64>, file_size: u64) {
+        // The writer keeps a last, partial page locked until it is answered, if that page was not in the cache.
+        let border = (range.end / PAGE * PAGE).max(range.start);
+        let (whole, last, notifier) = (range.start..border, border..range.end, self.notifier.clone());
+        let ((report_whole, whole_gone), (report_last, last_gone)) = (oneshot::channel(), oneshot::channel());
+        // Not a worker, which would hold back the task that it wakes until it had finished.
+        let _ = std::thread::Builder::new().name("evict".into()).spawn(move || {
+            let _ = report_whole.send(evict(&notifier, ino, whole));
+            let _ = report_last.send(evict(&notifier, ino, last));
+        });
+        // Where pages are larger, the locked one may be among these.
+        io::within(100 * UNLESS_LOCKED, whole_gone).await;
+        // Nobody can read a locked page, or past the end, so neither has to be outwaited.
+        if border < file_size {
+            io::within(UNLESS_LOCKED, last_gone).await;
+        }
+    }
+
+    /// Waits for the writes that the kernel has queued. Older kernels count a page as clean from then on, and wait for
+    /// it no more.
+    pub async fn await_queued_writes(&self, limit: Duration) {
+        let started = Instant::now();
+        while !self.is_idle() && started.elapsed() < limit {
+            io::within(limit, until(&self.idle, || self.ended.load(SeqCst) == self.begun.load(SeqCst))).await;
+            io::sleep(QUIET / 4).await;
+        }
+    }
+
+    /// The same, and for those that it is about to queue.
+    pub async fn await_quiet(&self, limit: Duration) {
+        let started = Instant::now();
+        while let Some(left) = limit.checked_sub(started.elapsed()) {
+            self.await_queued_writes(left).await;
+            let begun = self.begun.load(SeqCst);
+            io::sleep(QUIET).await;
+            if self.begun.load(SeqCst) == begun && self.is_idle() {
+                return;
+            }
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        let mut device = [PollFd::new(&self.device, PollFlags::IN)];
+        let _ = poll(&mut device, Some(&Timespec::default()));
+        device[0].revents() != PollFlags::IN && self.ended.load(SeqCst) == self.begun.load(SeqCst)
+    }
+}
+
+fn evict(notifier: &Notifier, ino: Ino, range: Range<u64>) -> std::io::Result<()> {
+    // To the kernel, a length of 0 means all the rest.
+    let len = if range.end > i64::MAX as u64 { 0 } else { range.end.saturating_sub(range.start) };
+    if range.is_empty() { Ok(()) } else { notifier.inval_inode(INodeNo(ino.0), range.start as i64, len as i64) }
+}
