@@ -2,6 +2,7 @@
 
 mod attend;
 mod cancel;
+mod deletions;
 mod host;
 mod pieces;
 #[allow(unsafe_code)]
@@ -28,7 +29,7 @@ pub use stopwatch::{Stopwatch, run_for, within_running};
 pub use timer::{sleep, within};
 pub use transfer::{Payload, Transfer};
 pub use unwind::{contain, panic_is_contained};
-pub use volume::{Access, Ailment, Handle, Host, Space, Volume};
+pub use volume::{Access, Ailment, Deletion, Handle, Host, Listener, Space, Volume};
 pub use workers::{Backend, Workers};
 
 /// The unit of checksums and of direct I/O.

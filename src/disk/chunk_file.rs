@@ -1,9 +1,11 @@
 //! The chunk files of one disk: their names, their directories, and the ones kept open.
 
 use super::ballast::Ballast;
+use super::deletions::Watcher;
 use super::flow::Kind;
+use super::losses::Losses;
 use super::room::{DESCRIPTOR_TRIES, descriptor_rest};
-use super::{Disk, Fault, Lane, Outcome};
+use super::{Disk, FOLDER, Fault, Lane, Outcome};
 use crate::ids::{ChunkKey, Ino, Serial};
 use crate::io::{Access, BLOCK, Handle, Pieces, Priority, Volume};
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -12,10 +14,12 @@ use parking_lot::Mutex;
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
-const CHUNKS: &str = "chunks";
+/// A directory may be deleted again between being made and being used.
+const CREATE_TRIES: usize = 8;
+pub(super) const CHUNKS: &str = "chunks";
 
 /// Names one copy of a chunk. No two copies ever share a serial, so a late write or unlink cannot hit the wrong one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +30,7 @@ pub struct FileName {
 
 impl FileName {
     /// Files made at about the same time share a directory, so that one sync covers them.
-    fn directory(&self) -> String {
+    pub(super) fn directory(&self) -> String {
         format!("{CHUNKS}/{:03x}", (self.serial.0 >> 13) & 0xfff)
     }
 
@@ -50,12 +54,17 @@ struct Directories {
     failure: Option<Fault>,
 }
 
+type OpenChunk = (FileName, Arc<dyn Handle>);
+
 /// The pool's folder on an attached disk.
 pub(super) struct Folder {
     pub volume: Arc<dyn Volume>,
     /// Held for the whole of a change to the ballast, and taken before the ledger.
     pub ballast: Mutex<Ballast>,
-    open: Mutex<LruCache<Serial, Arc<dyn Handle>>>,
+    pub watcher: OnceLock<Watcher>,
+    /// Taken before `open`.
+    pub losses: Mutex<Losses>,
+    open: Mutex<LruCache<Serial, OpenChunk>>,
     directories: Mutex<Directories>,
     /// Held for the whole of a sync of directories, so that nobody takes one under way for done.
     syncing: Mutex<()>,
@@ -75,6 +84,8 @@ impl Folder {
         Folder {
             volume,
             ballast: Mutex::default(),
+            watcher: OnceLock::new(),
+            losses: Mutex::default(),
             open: Mutex::new(LruCache::unbounded()),
             directories: Mutex::default(),
             syncing: Mutex::new(()),
@@ -88,27 +99,71 @@ impl Folder {
     }
 
     fn open(&self, name: FileName, access: Access, keep: usize) -> io::Result<Arc<dyn Handle>> {
-        let file = self.volume.open(&name.path(), access)?;
-        let mut open = self.open.lock();
-        open.put(name.serial, file.clone());
-        let surplus: Vec<_> = (keep..open.len()).map(|_| open.pop_lru()).collect();
-        drop(open);
-        drop(surplus);
+        let file = match self.volume.open(&name.path(), access) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !access.create => {
+                return self.losses.lock().kept_open(name.serial).ok_or(error);
+            }
+            file => file?,
+        };
+        drop(self.keep_open(name, file.clone(), keep));
         Ok(file)
     }
 
-    fn create(&self, name: FileName, keep: usize) -> io::Result<Arc<dyn Handle>> {
-        let directory = name.directory();
-        if !self.directories.lock().known.contains(&directory) {
-            tolerate(ErrorKind::AlreadyExists, self.volume.make_dir(CHUNKS))?;
-            tolerate(ErrorKind::AlreadyExists, self.volume.make_dir(&directory))?;
-            let directories = &mut *self.directories.lock();
-            directories.unsynced.extend([".".into(), CHUNKS.into()]);
-            directories.known.insert(directory.clone());
+    /// Returns the files that make way, to be closed with no lock held.
+    pub fn keep_open(&self, name: FileName, file: Arc<dyn Handle>, keep: usize) -> Vec<OpenChunk> {
+        let mut open = self.open.lock();
+        let replaced = open.put(name.serial, (name, file));
+        (keep..open.len()).filter_map(|_| Some(open.pop_lru()?.1)).chain(replaced).collect()
+    }
+
+    pub fn opened(&self, serial: Serial) -> Option<Arc<dyn Handle>> {
+        self.open.lock().get(&serial).map(|(_, file)| file.clone())
+    }
+
+    pub fn open_files(&self) -> Vec<OpenChunk> {
+        self.open.lock().iter().map(|(_, open)| open.clone()).collect()
+    }
+
+    /// Does something that puts a name into `directory`, which is made first if it is new or was deleted.
+    fn add_name<T>(&self, directory: String, add: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        let mut outcome = Err(ErrorKind::NotFound.into());
+        for tries in 0..CREATE_TRIES {
+            if tries > 0 {
+                self.volume.revive(FOLDER)?;
+                self.watch(".");
+            }
+            let is_there = tries == 0 && self.directories.lock().known.contains(&directory);
+            outcome = if is_there { Ok(()) } else { self.make_directory(&directory) }.and_then(|()| add());
+            if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+                break;
+            }
         }
-        let file = self.open(name, Access { write: true, create: true, direct: true }, keep)?;
-        self.directories.lock().unsynced.insert(directory);
-        Ok(file)
+        outcome.inspect(|_| _ = self.directories.lock().unsynced.insert(directory))
+    }
+
+    fn make_directory(&self, directory: &str) -> io::Result<()> {
+        for name in [CHUNKS, directory] {
+            tolerate(ErrorKind::AlreadyExists, self.volume.make_dir(name))?;
+            self.watch(name);
+        }
+        let directories = &mut *self.directories.lock();
+        directories.unsynced.extend([".".into(), CHUNKS.into()]);
+        directories.known.insert(directory.into());
+        Ok(())
+    }
+
+    pub fn create(&self, name: FileName, keep: usize) -> io::Result<Arc<dyn Handle>> {
+        self.add_name(name.directory(), || self.open(name, Access { write: true, create: true, direct: true }, keep))
+    }
+
+    pub fn rename(&self, from: FileName, to: FileName) -> io::Result<()> {
+        self.add_name(to.directory(), || self.unname(from, || self.volume.rename(&from.path(), &to.path())))
+    }
+
+    /// Does something that takes a file's name away, so that it is not held to be somebody else's doing.
+    fn unname(&self, name: FileName, unname: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        self.losses.lock().expect(name);
+        unname().inspect_err(|_| _ = self.losses.lock().was_expected(name))
     }
 
     fn sync_names(&self) -> io::Result<()> {
@@ -125,6 +180,10 @@ impl Folder {
                 } else if fault == Fault::Vanished {
                     directories.known.remove(directory);
                     unsynced.pop_first();
+                    // Its files' deletion has been heard of, and they are put back. To fail would drop their data.
+                    if self.watcher.get().is_some() {
+                        continue;
+                    }
                 }
                 directories.unsynced.append(&mut unsynced);
                 return Err(error);
@@ -136,7 +195,7 @@ impl Folder {
 }
 
 impl Disk {
-    fn files_to_keep(&self) -> usize {
+    pub(super) fn files_to_keep(&self) -> usize {
         let disks = self.shared.disk_count.load(Ordering::Relaxed).max(1) as u64;
         // The other half is for the files in use, the metadata and the daemon's own.
         let allowed = (self.shared.descriptor_limit.load(Ordering::Relaxed) / 2).saturating_sub(disks);
@@ -167,8 +226,8 @@ impl Disk {
     }
 
     pub async fn open_chunk(self: &Arc<Self>, name: FileName, lane: Lane) -> Outcome<Arc<dyn Handle>> {
-        if let Some(file) = self.folder()?.open.lock().get(&name.serial) {
-            return Ok(file.clone());
+        if let Some(file) = self.folder()?.opened(name.serial) {
+            return Ok(file);
         }
         let access = Access { write: !self.shared.read_only, create: false, direct: true };
         let keep = self.files_to_keep();
@@ -229,8 +288,9 @@ impl Disk {
 
     /// Drops a chunk file from the open ones, so that its next use shows whether it still has its name.
     pub async fn reopen_chunk(self: &Arc<Self>, name: FileName, lane: Lane) -> Outcome<Arc<dyn Handle>> {
+        self.hear_deletions();
         let stale = self.folder()?.open.lock().pop(&name.serial);
-        if let Some(stale) = stale {
+        if let Some((_, stale)) = stale {
             self.call(lane, move |_| {
                 stale.uncache();
                 Ok(())
@@ -244,9 +304,10 @@ impl Disk {
         self.perform(Kind::Call, Lane::Foreground, move |folder| {
             names.iter().try_for_each(|name| {
                 let file = folder.open.lock().pop(&name.serial);
-                drop(file);
+                let kept = folder.losses.lock().forget(name.serial);
+                drop((file, kept));
                 // A copy that was given up before its first write has no file, and maybe no directory.
-                let removed = folder.volume.remove(&name.path());
+                let removed = folder.unname(*name, || folder.volume.remove(&name.path()));
                 tolerate(
                     ErrorKind::NotFound,
                     removed.map(|()| _ = folder.directories.lock().unsynced.insert(name.directory())),

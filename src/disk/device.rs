@@ -132,6 +132,7 @@ impl Disk {
         (state.path, state.folder, state.damaged) = (path, Some(Arc::new(Folder::new(volume))), false);
         (state.unmounted, state.out_since) = (false, None);
         state.tenure += 1;
+        self.shared.deletions.ring();
         state.recent_errors.clear();
         self.announce();
     }

@@ -1,7 +1,7 @@
 //! A disk's label: who it is, and the roster. It is kept twice and rewritten in place, one after the other, so that it
 //! survives a power cut, a bad sector and a full disk.
 
-use super::{Roster, ballast, clock};
+use super::{FOLDER, Roster, ballast, clock};
 use crate::io::{Access, Volume};
 use crate::text::Text;
 use crate::units::{KIB, MIB};
@@ -91,7 +91,17 @@ impl Label {
         }
     }
 
+    /// A folder that somebody has deleted is made again, since a disk that misses a label counts as damaged.
     pub fn write(&self, volume: &dyn Volume) -> io::Result<()> {
+        match self.write_twins(volume) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                volume.revive(FOLDER).and_then(|()| self.write_twins(volume))
+            }
+            written => written,
+        }
+    }
+
+    fn write_twins(&self, volume: &dyn Volume) -> io::Result<()> {
         let bytes = self.encode();
         let mut twins = Vec::new();
         for name in FILES {

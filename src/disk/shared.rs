@@ -14,6 +14,8 @@ pub struct Shared {
     pub events: Arc<Recorder>,
     /// Rung when a disk's condition changes, or something else may call for background work.
     pub news: Bell,
+    /// Rung when somebody else deletes from a disk, or a disk has yet to be watched for that.
+    pub deletions: Bell,
     /// Rung when some disk's clock is due.
     pub chunks_synced: Bell,
     pub(super) descriptor_limit: AtomicU64,
@@ -28,6 +30,7 @@ impl Shared {
             read_only,
             events: Arc::default(),
             news: Bell::default(),
+            deletions: Bell::default(),
             chunks_synced: Bell::default(),
             descriptor_limit: u64::MAX.into(),
             settings: Default::default(),

@@ -2,10 +2,11 @@
 
 mod backing;
 
+use super::deletions::Watches;
 use super::raw::extents;
 use super::vitals::Vitals;
 use super::volume::Backing;
-use super::{Access, Ailment, BLOCK, Handle, Host, Space, Volume};
+use super::{Access, Ailment, BLOCK, Handle, Host, Listener, Space, Volume};
 use parking_lot::Mutex;
 use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
@@ -57,7 +58,13 @@ impl Host for RealHost {
     }
 }
 
-struct Directory(OwnedFd, Mutex<Vitals>, Traits);
+struct Directory {
+    descriptor: Mutex<Arc<OwnedFd>>,
+    traits: Traits,
+    vitals: Mutex<Vitals>,
+    watches: Watches,
+    reviving: Mutex<()>,
+}
 
 /// What is found out about a directory's filesystem once, on first need.
 #[derive(Default)]
@@ -74,11 +81,16 @@ fn takes_direct_blocks(file: &OwnedFd) -> bool {
 
 impl Directory {
     fn new(descriptor: OwnedFd) -> Directory {
-        Directory(descriptor, Mutex::default(), Traits::default())
+        let (traits, vitals, watches, reviving) = Default::default();
+        Directory { descriptor: Mutex::new(Arc::new(descriptor)), traits, vitals, watches, reviving }
+    }
+
+    fn fd(&self) -> Arc<OwnedFd> {
+        self.descriptor.lock().clone()
     }
 
     fn open_dir(&self, name: &str) -> io::Result<OwnedFd> {
-        Ok(fs::openat(&self.0, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?)
+        Ok(fs::openat(self.fd(), name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?)
     }
 }
 
@@ -91,11 +103,11 @@ impl Volume for Directory {
         let mut flags = OFlags::CLOEXEC | OFlags::NOFOLLOW;
         flags.set(OFlags::RDWR, access.write);
         flags.set(OFlags::CREATE, access.create);
-        let file = fs::openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR)?;
+        let file = fs::openat(self.fd(), name, flags, Mode::RUSR | Mode::WUSR)?;
         // Set afterwards, so that a refusal (no O_DIRECT here, or not our file) leaves the file open and usable.
         let quiet = if fs::fcntl_setfl(&file, OFlags::NOATIME).is_ok() { OFlags::NOATIME } else { OFlags::empty() };
         let direct = access.direct
-            && *self.2.takes_direct_blocks.get_or_init(|| takes_direct_blocks(&file))
+            && *self.traits.takes_direct_blocks.get_or_init(|| takes_direct_blocks(&file))
             && fs::fcntl_setfl(&file, quiet | OFlags::DIRECT).is_ok();
         if direct && !access.create {
             extents::preload(file.as_fd());
@@ -104,19 +116,19 @@ impl Volume for Directory {
     }
 
     fn make_dir(&self, name: &str) -> io::Result<()> {
-        Ok(fs::mkdirat(&self.0, name, Mode::RWXU)?)
+        Ok(fs::mkdirat(self.fd(), name, Mode::RWXU)?)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        Ok(fs::unlinkat(&self.0, name, AtFlags::empty())?)
+        Ok(fs::unlinkat(self.fd(), name, AtFlags::empty())?)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        Ok(fs::renameat(&self.0, from, &self.0, to)?)
+        Ok(fs::renameat(self.fd(), from, self.fd(), to)?)
     }
 
     fn remove_dir(&self, name: &str) -> io::Result<()> {
-        Ok(fs::unlinkat(&self.0, name, AtFlags::REMOVEDIR)?)
+        Ok(fs::unlinkat(self.fd(), name, AtFlags::REMOVEDIR)?)
     }
 
     fn sync_dir(&self, name: &str) -> io::Result<()> {
@@ -133,8 +145,8 @@ impl Volume for Directory {
     }
 
     fn space(&self) -> io::Result<Space> {
-        let space = fs::fstatvfs(&self.0)?;
-        let device = fs::fstat(&self.0)?.st_dev;
+        let space = fs::fstatvfs(self.fd())?;
+        let device = fs::fstat(self.fd())?.st_dev;
         // A filesystem with no size of its own, such as ramfs, reports zeros.
         let available = if space.f_blocks == 0 { 1 << 50 } else { space.f_bavail * space.f_frsize };
         Ok(Space {
@@ -142,27 +154,56 @@ impl Volume for Directory {
             available,
             inodes: (space.f_files > 0).then_some(space.f_favail),
             device,
-            filesystem: *self.2.filesystem.get_or_init(|| self.backing().filesystem),
+            filesystem: *self.traits.filesystem.get_or_init(|| self.backing().filesystem),
         })
     }
 
     fn backing(&self) -> Backing {
-        Backing::of(self.0.as_fd())
+        Backing::of(self.fd().as_fd())
     }
 
     fn ailment(&self, path: &Path, file: &str, write: bool) -> Option<Ailment> {
-        self.1.lock().check(self.0.as_fd(), path, file, write)
+        self.vitals.lock().check(self.fd().as_fd(), path, file, write)
+    }
+
+    fn watch(&self, directory: &str, listener: &Listener) -> io::Result<()> {
+        self.watches.add(&self.open_dir(directory)?, directory, listener)
+    }
+
+    fn hear_deletions(&self) {
+        self.watches.catch_up();
+    }
+
+    fn revive(&self, name: &str) -> io::Result<()> {
+        let _reviving = self.reviving.lock();
+        let old = fs::fstat(self.fd())?;
+        if old.st_nlink > 0 {
+            return Ok(());
+        }
+        // A deleted directory still knows its parent.
+        let parent = Directory::new(self.open_dir("..")?);
+        match fs::statat(parent.fd(), name, AtFlags::SYMLINK_NOFOLLOW) {
+            // Some network filesystems count no links to any directory.
+            Ok(there) if there.st_ino == old.st_ino => return Ok(()),
+            // What somebody else has made there meanwhile is not ours.
+            Ok(_) => return Err(io::ErrorKind::NotFound.into()),
+            Err(_) => parent.make_dir(name)?,
+        }
+        let successor = Arc::new(parent.open_dir(name)?);
+        fs::flock(&successor, FlockOperation::NonBlockingLockExclusive)?;
+        let _deleted = std::mem::replace(&mut *self.descriptor.lock(), successor);
+        parent.sync_dir(".")
     }
 
     fn try_lock(&self) -> io::Result<bool> {
-        match fs::flock(&self.0, FlockOperation::NonBlockingLockExclusive) {
+        match fs::flock(self.fd(), FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::WOULDBLOCK) => Ok(false),
             outcome => Ok(outcome.map(|()| true)?),
         }
     }
 
     fn unlock(&self) {
-        let _ = fs::flock(&self.0, FlockOperation::Unlock);
+        let _ = fs::flock(self.fd(), FlockOperation::Unlock);
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Vitals {
     pinned: Option<OwnedFd>,
     /// As found while it was there. In a container there may be no sysfs, and that proves nothing.
     backing: Option<Backing>,
+    /// The kernel's name for the directory at the first look.
+    first_name: Option<PathBuf>,
 }
 
 /// A filesystem's storage, in sysfs.
@@ -39,13 +41,18 @@ impl Vitals {
         if self.backing.is_none() {
             self.backing = Backing::find(directory, mount.as_ref().and_then(Option::as_deref));
         }
+        let name = std::fs::read_link(format!("/proc/self/fd/{}", directory.as_raw_fd())).ok();
+        let has_moved = name.is_some_and(|name| {
+            let is_deleted = name.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
+            !is_deleted && *self.first_name.get_or_insert_with(|| name.clone()) != name
+        });
         match refusal {
             _ if self.backing.as_ref().is_some_and(Backing::is_gone) => Some(Ailment::DeviceGone),
             // The last two are a network or FUSE filesystem whose server has gone.
             Some(Errno::IO | Errno::NODEV | Errno::NXIO | Errno::NOTCONN | Errno::STALE) => Some(Ailment::ShutDown),
             Some(Errno::ROFS) => Some(Ailment::ReadOnly),
             // A chroot does not list the mount that it lies in, and a filesystem may have been mounted again.
-            _ if mount == Some(None) && !is_at(directory, path) => Some(Ailment::Unmounted),
+            _ if (mount == Some(None) || has_moved) && !is_at(directory, path) => Some(Ailment::Unmounted),
             _ => None,
         }
     }

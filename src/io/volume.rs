@@ -47,7 +47,7 @@ pub enum Ailment {
     ReadOnly,
     #[strum(to_string = "its device is gone")]
     DeviceGone,
-    /// It still works, for those who have it open.
+    /// Or the directory was moved. It still works, for those who have it open.
     #[strum(to_string = "its filesystem was unmounted")]
     Unmounted,
 }
@@ -63,6 +63,17 @@ pub struct Backing {
     /// telling, as for a network filesystem.
     pub drives: BTreeSet<String>,
 }
+
+#[derive(Clone, Copy, Debug)]
+pub enum Deletion<'a> {
+    /// A name was deleted from a watched directory, or moved out of it, by anyone.
+    Of { directory: &'a str, name: &'a str },
+    /// Any number of names may have been.
+    Untold,
+}
+
+/// Must not wait for anything.
+pub type Listener = Arc<dyn Fn(Deletion<'_>) + Send + Sync>;
 
 /// An open directory. Names are relative to it, and `.` is itself.
 pub trait Volume: Send + Sync {
@@ -84,6 +95,12 @@ pub trait Volume: Send + Sync {
     fn ailment(&self, _path: &Path, _file: &str, _write: bool) -> Option<Ailment> {
         None
     }
+    /// Tells `listener` of deletions in one directory, until this is dropped. All calls must pass the same listener.
+    fn watch(&self, directory: &str, listener: &Listener) -> io::Result<()>;
+    /// Returns once every deletion so far has been told. It never waits for the disk.
+    fn hear_deletions(&self);
+    /// If this directory has been deleted, makes it again as `name`, durably and locked, and stands for the new one.
+    fn revive(&self, name: &str) -> io::Result<()>;
     /// Keeps other processes out until it drops or unlocks. False if one has it already.
     fn try_lock(&self) -> io::Result<bool>;
     fn unlock(&self);

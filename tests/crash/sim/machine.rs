@@ -3,6 +3,7 @@
 use super::drive::Drive;
 use fastrand::Rng;
 use keelfs::disk::{FOLDER, FileName};
+use keelfs::io::Listener;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 use std::collections::BTreeMap;
@@ -136,6 +137,8 @@ pub struct Hardware {
     pub crash_points: Option<Vec<State>>,
     /// Each open file holds a reference.
     pub(super) descriptors: Arc<()>,
+    /// The disk and path of each watched directory, the name that it was given, and who listens.
+    pub(super) watches: BTreeMap<(usize, String), (String, Listener)>,
     touches: Vec<(Touch, FileName)>,
 }
 

@@ -4,7 +4,7 @@ use super::drive::{Drive, parent};
 use super::file::{File, blocks_of};
 use super::machine::Filesystem;
 use super::{Machine, Part, Touch};
-use keelfs::io::{Access, BLOCK, Handle, Host, Space, Volume};
+use keelfs::io::{Access, BLOCK, Deletion, Handle, Host, Listener, Space, Volume};
 use std::io::{ErrorKind, IoSlice, Result};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
@@ -78,6 +78,17 @@ impl Place {
         change(&mut hardware.state.drives[self.disk])
     }
 
+    fn tell_of_deletion(&self) {
+        let watch = {
+            let watches = &mut self.machine.hardware().watches;
+            watches.remove(&(self.disk, self.path.clone()));
+            watches.get(&(self.disk, parent(&self.path).into())).cloned()
+        };
+        if let (Some((directory, listener)), Some(name)) = (watch, self.path.rsplit('/').next()) {
+            listener(Deletion::Of { directory: &directory, name });
+        }
+    }
+
     fn sync(&self, sync: impl FnOnce(&mut Drive)) -> Result<()> {
         let is_honest = self.machine.hardware().state.never_synced.is_none_or(|part| part != Part::at(&self.path));
         self.change(|drive| {
@@ -114,11 +125,13 @@ impl Volume for Place {
     }
 
     fn remove(&self, name: &str) -> Result<()> {
-        self.change(|drive| drive.remove(&self.join(name).path))
+        self.change(|drive| drive.remove(&self.join(name).path)).map(|()| self.join(name).tell_of_deletion())
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.change(|drive| drive.rename(&self.join(from).path, &self.join(to).path))
+        self.change(|drive| drive.rename(&self.join(from).path, &self.join(to).path))?;
+        self.join(from).tell_of_deletion();
+        Ok(())
     }
 
     fn remove_dir(&self, name: &str) -> Result<()> {
@@ -142,6 +155,24 @@ impl Volume for Place {
                 drive.used().saturating_sub(if filesystem == Filesystem::CopyOnWrite { PHANTOM_ROOM } else { 0 });
             Ok(Space { used, available: capacity.saturating_sub(used), device: self.disk as u64, ..Space::default() })
         })
+    }
+
+    fn watch(&self, directory: &str, listener: &Listener) -> Result<()> {
+        let (path, hardware) = (self.join(directory).path, &mut *self.machine.hardware());
+        hardware.state.drives[self.disk].require_directory(&path)?;
+        hardware.watches.insert((self.disk, path), (directory.into(), listener.clone()));
+        Ok(())
+    }
+
+    /// Each is told as it happens.
+    fn hear_deletions(&self) {}
+
+    fn revive(&self, name: &str) -> Result<()> {
+        if self.machine.hardware().state.drives[self.disk].require_directory(&self.path).is_ok() {
+            return Ok(());
+        }
+        let parent = self.join("..");
+        parent.make_dir(name).and_then(|()| parent.sync_dir("."))
     }
 
     /// A machine runs one daemon at a time.
