@@ -2,7 +2,6 @@
 
 mod attend;
 mod cancel;
-mod deletions;
 mod host;
 mod pieces;
 #[allow(unsafe_code)]
@@ -12,7 +11,6 @@ mod stopwatch;
 mod timer;
 mod transfer;
 mod unwind;
-mod vitals;
 mod volume;
 mod workers;
 

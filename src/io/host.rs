@@ -1,12 +1,13 @@
 //! The real filesystems.
 
 mod backing;
+mod deletions;
+mod vitals;
 
-use super::deletions::Watches;
 use super::raw::extents;
-use super::vitals::Vitals;
 use super::volume::Backing;
 use super::{Access, Ailment, BLOCK, Handle, Host, Listener, Space, Volume};
+use deletions::Watches;
 use parking_lot::Mutex;
 use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
@@ -14,6 +15,7 @@ use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use vitals::Vitals;
 
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 

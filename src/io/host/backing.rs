@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 /// Block devices are never stacked this deep.
-const DEEPEST: u32 = 32;
+pub(super) const DEEPEST: u32 = 32;
 
 /// A line of `/proc/self/mountinfo`.
 struct Mount {
@@ -30,16 +30,27 @@ impl Backing {
     }
 }
 
+/// The directories in sysfs of the devices that a directory's filesystem was made on.
+pub(super) fn devices_under(directory: BorrowedFd<'_>) -> Vec<PathBuf> {
+    Mount::holding(directory).map(|mount| Sysfs("/sys".into()).devices_of(&mount)).unwrap_or_default()
+}
+
+pub(super) fn is_in_mount_table(directory: BorrowedFd<'_>) -> bool {
+    Mount::listed(directory).is_some()
+}
+
 impl Mount {
+    fn listed(directory: BorrowedFd<'_>) -> Option<Mount> {
+        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", directory.as_raw_fd())).ok()?;
+        let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim();
+        let table = fs::read("/proc/self/mountinfo").ok()?;
+        String::from_utf8_lossy(&table).lines().find_map(|line| Mount::parse(line, id))
+    }
+
     fn holding(directory: BorrowedFd<'_>) -> Option<Mount> {
-        let listed = || {
-            let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", directory.as_raw_fd())).ok()?;
-            let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim();
-            let table = fs::read("/proc/self/mountinfo").ok()?;
-            String::from_utf8_lossy(&table).lines().find_map(|line| Mount::parse(line, id))
-        };
         // In a chroot, the table lacks the mount that the root lies in.
-        listed().or_else(|| Some(Mount { device: fstat(directory).ok()?.st_dev, kind: "".into(), source: "".into() }))
+        Mount::listed(directory)
+            .or_else(|| Some(Mount { device: fstat(directory).ok()?.st_dev, kind: "".into(), source: "".into() }))
     }
 
     fn parse(line: &str, wanted: &str) -> Option<Mount> {
@@ -55,24 +66,27 @@ impl Mount {
 
 struct Sysfs(PathBuf);
 
-fn entries(directory: PathBuf) -> Vec<PathBuf> {
+pub(super) fn entries(directory: PathBuf) -> Vec<PathBuf> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 impl Sysfs {
     fn drives_of(&self, mount: &Mount) -> BTreeSet<String> {
-        let devices = match mount.kind.as_str() {
-            // ZFS tells only its own tools what a pool is made of, but its datasets surely share that.
-            "zfs" => return mount.source.split('/').take(1).map(|pool| format!("ZFS pool {pool}")).collect(),
-            _ if major(mount.device) != 0 => vec![self.numbered(mount.device)],
-            // A filesystem that can span devices has a number of its own. bcachefs lists them all as its source.
-            _ => {
-                mount.source.split(':').filter_map(|node| self.named(node)).flat_map(|one| self.fellows(one)).collect()
-            }
-        };
+        // ZFS tells only its own tools what a pool is made of, but its datasets surely share that.
+        if mount.kind == "zfs" {
+            return mount.source.split('/').take(1).map(|pool| format!("ZFS pool {pool}")).collect();
+        }
         let mut drives = BTreeSet::new();
-        devices.iter().for_each(|device| descend(device, DEEPEST, &mut drives));
+        self.devices_of(mount).iter().for_each(|device| descend(device, DEEPEST, &mut drives));
         drives
+    }
+
+    fn devices_of(&self, mount: &Mount) -> Vec<PathBuf> {
+        if major(mount.device) != 0 {
+            return vec![self.numbered(mount.device)];
+        }
+        // A filesystem that can span devices has a number of its own. bcachefs lists them all as its source.
+        mount.source.split(':').filter_map(|node| self.named(node)).flat_map(|one| self.fellows(one)).collect()
     }
 
     fn numbered(&self, device: u64) -> PathBuf {

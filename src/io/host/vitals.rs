@@ -1,31 +1,22 @@
 //! Whether a filesystem still works, from what the kernel has in memory. Nothing here reaches the drive, which may be
 //! asleep.
 
-use super::Ailment;
+use super::backing::{DEEPEST, devices_under, entries, is_in_mount_table};
+use crate::io::Ailment;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-
-/// Block devices stack a few deep: LUKS on LVM on RAID.
-const DEEPEST_STACK: usize = 8;
 
 /// What is remembered of one directory from one look to the next.
 #[derive(Default)]
 pub struct Vitals {
     /// Keeps the probed file's name and inode in the kernel's caches, so that opening it reads nothing.
     pinned: Option<OwnedFd>,
-    /// As found while it was there. In a container there may be no sysfs, and that proves nothing.
-    backing: Option<Backing>,
+    /// As last seen in sysfs. In a container there may be no sysfs, and that proves nothing.
+    devices: Vec<PathBuf>,
     /// The kernel's name for the directory at the first look.
     first_name: Option<PathBuf>,
-}
-
-/// A filesystem's storage, in sysfs.
-enum Backing {
-    Device(PathBuf),
-    /// The directory that lists the devices of a btrfs.
-    Several(PathBuf),
 }
 
 impl Vitals {
@@ -37,9 +28,9 @@ impl Vitals {
         let refusal = open(if write { OFlags::RDWR } else { OFlags::RDONLY }).err();
         self.pinned = open(OFlags::PATH).ok().or(self.pinned.take());
 
-        let mount = mount_of(directory);
-        if self.backing.is_none() {
-            self.backing = Backing::find(directory, mount.as_ref().and_then(Option::as_deref));
+        let devices = devices_under(directory);
+        if devices.iter().any(|device| device.join("size").exists()) {
+            self.devices = devices;
         }
         let name = std::fs::read_link(format!("/proc/self/fd/{}", directory.as_raw_fd())).ok();
         let has_moved = name.is_some_and(|name| {
@@ -47,58 +38,28 @@ impl Vitals {
             !is_deleted && *self.first_name.get_or_insert_with(|| name.clone()) != name
         });
         match refusal {
-            _ if self.backing.as_ref().is_some_and(Backing::is_gone) => Some(Ailment::DeviceGone),
+            _ if all_are_gone(&self.devices, DEEPEST) => Some(Ailment::DeviceGone),
             // The last two are a network or FUSE filesystem whose server has gone.
             Some(Errno::IO | Errno::NODEV | Errno::NXIO | Errno::NOTCONN | Errno::STALE) => Some(Ailment::ShutDown),
             Some(Errno::ROFS) => Some(Ailment::ReadOnly),
             // A chroot does not list the mount that it lies in, and a filesystem may have been mounted again.
-            _ if (mount == Some(None) || has_moved) && !is_at(directory, path) => Some(Ailment::Unmounted),
+            _ if (has_moved || !is_in_mount_table(directory)) && !is_at(directory, path) => Some(Ailment::Unmounted),
             _ => None,
         }
     }
 }
 
-/// The line of the mount table for an open directory, if it has one. `None` if there is no telling.
-fn mount_of(directory: BorrowedFd<'_>) -> Option<Option<String>> {
-    let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", directory.as_raw_fd())).ok()?;
-    let id = about.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim();
-    let table = std::fs::read("/proc/self/mountinfo").ok()?;
-    Some(String::from_utf8_lossy(&table).lines().find(|line| line.split(' ').next() == Some(id)).map(String::from))
-}
-
 fn is_at(directory: BorrowedFd<'_>, path: &Path) -> bool {
     let identity = |stat: fs::Stat| (stat.st_dev, stat.st_ino);
-    fs::stat(path).is_ok_and(|there| fs::fstat(directory).map(identity) == Ok(identity(there)))
-}
-
-fn entries(directory: &Path) -> Vec<PathBuf> {
-    std::fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-}
-
-impl Backing {
-    fn find(directory: BorrowedFd<'_>, mount: Option<&str>) -> Option<Backing> {
-        let number = fs::fstat(directory).ok()?.st_dev;
-        let device = PathBuf::from(format!("/sys/dev/block/{}:{}", fs::major(number), fs::minor(number)));
-        if device.join("size").exists() {
-            return Some(Backing::Device(device));
-        }
-        // btrfs makes its device numbers up.
-        let source = mount?.split_once(" - btrfs ")?.1.split(' ').next()?;
-        let source = std::fs::canonicalize(source).unwrap_or(source.into());
-        let mut lists = entries("/sys/fs/btrfs".as_ref()).into_iter().map(|filesystem| filesystem.join("devices"));
-        lists.find(|list| source.file_name().is_some_and(|name| list.join(name).exists())).map(Backing::Several)
-    }
-
-    fn is_gone(&self) -> bool {
-        match self {
-            Backing::Device(device) => is_gone(device, DEEPEST_STACK),
-            Backing::Several(list) => all_are_gone(list, DEEPEST_STACK),
-        }
+    match fs::stat(path) {
+        Ok(there) => fs::fstat(directory).map(identity) == Ok(identity(there)),
+        // Being short of memory, say, proves nothing.
+        Err(error) => !matches!(error, Errno::NOENT | Errno::NOTDIR),
     }
 }
 
 /// Before Linux 6.5, a filesystem is not told when its device is removed.
-fn is_gone(device: &Path, depth: usize) -> bool {
+fn is_gone(device: &Path, depth: u32) -> bool {
     let reads = |name: &str, words: &[&str]| {
         std::fs::read_to_string(device.join(name)).is_ok_and(|text| words.contains(&text.trim()))
     };
@@ -107,12 +68,11 @@ fn is_gone(device: &Path, depth: usize) -> bool {
     matches!(device.join("size").try_exists(), Ok(false))
         || reads(&format!("{drive}/size"), &["0"])
         || reads(&format!("{drive}/device/state"), &["offline", "dead"])
-        || (depth > 0 && all_are_gone(&device.join(drive).join("slaves"), depth - 1))
+        || (depth > 0 && all_are_gone(&entries(device.join(drive).join("slaves")), depth - 1))
 }
 
 /// Whether an array can do without some of its devices is its own affair.
-fn all_are_gone(list: &Path, depth: usize) -> bool {
-    let devices = entries(list);
+fn all_are_gone(devices: &[PathBuf], depth: u32) -> bool {
     !devices.is_empty() && devices.iter().all(|device| is_gone(device, depth))
 }
 
@@ -132,7 +92,7 @@ mod tests {
         }
         symlink(at("sda/sda1"), at("dm-0/slaves/sda1")).unwrap();
         symlink(at("sdb"), at("dm-0/slaves/sdb")).unwrap();
-        let gone = || ["dm-0/slaves/sda1", "sdb", "dm-0"].map(|device| is_gone(&at(device), DEEPEST_STACK));
+        let gone = || ["dm-0/slaves/sda1", "sdb", "dm-0"].map(|device| is_gone(&at(device), DEEPEST));
 
         write(at("sda/device/state"), "running\n").unwrap();
         assert_eq!(gone(), [false, false, false]);

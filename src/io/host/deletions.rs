@@ -2,7 +2,7 @@
 //!
 //! A user may have only 128 inotify instances, so all of a process's disks share one, and one thread reads it.
 
-use super::{Deletion, Listener};
+use crate::io::{Deletion, Listener};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
