@@ -134,3 +134,19 @@ fn a_disk_that_cannot_be_had_is_refused_with_safe_advice() {
         assert!(message.contains("sudo") && !message.contains("not a keelfs disk"), "{message}");
     });
 }
+
+#[test]
+fn a_replacement_at_the_same_path_is_not_called_safe_to_unplug() {
+    with_fuse(|rig| {
+        let mut pool = rig.pool(3, "");
+        Sample::write(&pool.path, 1);
+        pool.unmount();
+        unplug(&pool.disks[2]);
+        pool.mount("");
+        let said = pool.disk("replace --wait", &pool.disks[2]).arg(&pool.disks[2]).ok();
+        assert!(said.ends_with("keep it plugged in\n") && !said.contains("safe to unplug"), "{said}");
+
+        let removal: Change = pool.disk("remove --dry-run", &pool.disks[0]).json();
+        assert!(removal.notes.concat().contains("not erased"), "{removal:#?}");
+    });
+}

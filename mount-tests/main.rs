@@ -6,6 +6,7 @@ mod subject;
 
 mod absent_disks;
 mod contents;
+mod copies;
 mod crashes;
 mod drives;
 mod events;

@@ -207,6 +207,21 @@ reports! {
         pub value: String,
         pub default: String,
         pub meaning: String,
+        /// Only from `set`, for a setting that moves data.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub cost: Option<Cost>,
+    }
+
+    /// What a new value sets in motion, or would.
+    pub struct Cost {
+        /// Files whose number of copies changes.
+        pub files: u64,
+        pub bytes_to_copy: u64,
+        pub bytes_freed: u64,
+        pub estimated_seconds: u64,
+        /// Not every file was counted, so the figures are the least that it costs.
+        pub partial: bool,
+        pub notes: Vec<String>,
     }
 
     pub struct Location {

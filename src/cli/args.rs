@@ -83,13 +83,16 @@ pub enum Command {
     #[command(after_help = examples!("wait /pool && echo level"))]
     Wait(At),
     /// Change settings, at once and for good
-    #[command(after_help = examples!("set /pool rebalance.mode=fast cache.write=1G", "set /pool/films copies=1"))]
+    #[command(after_help = examples!("set /pool rebalance.mode=fast cache.write=1G", "set /pool/films copies=1 --dry-run"))]
     Set {
         /// The mountpoint or, for `copies`, any path inside the pool
         pool: PathBuf,
         /// The new values; `get` lists the keys
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = parse_assignment)]
         values: Vec<(String, String)>,
+        /// Print the space, time and risk, and change nothing
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Show settings, with their defaults and meanings
     #[command(after_help = examples!("get /pool", "get /pool/films copies"))]
@@ -145,7 +148,8 @@ pub enum Command {
     Record(Record),
     /// Run the planner on imagined disks
     #[command(after_help = examples!(
-        "simulate --from 4x8T --to 4x8T,2x16T",
+        "simulate --from 4x8TB --to 4x8TB,2x16TB",
+        "simulate --from 4x8TB --remove 1 --to 3x8TB,20TB",
         "simulate --from 6x1T --to 18x1T --copies 3 --groups 3 --subcluster-size 6 --chunks 128"
     ))]
     Simulate(Simulate),
@@ -173,6 +177,8 @@ pub enum DiskCommand {
         manner: Manner,
     },
     /// Empty disks and take them out of the pool
+    ///
+    /// The pool's files there are deleted, not erased: erase a drive before you sell or return it.
     #[command(after_help = examples!("disk remove /pool /mnt/d1 --wait"))]
     Remove {
         #[command(flatten)]
@@ -187,6 +193,8 @@ pub enum DiskCommand {
         manner: Manner,
     },
     /// Copy one disk's chunks straight to a new one, and take the old one out
+    ///
+    /// The pool's files on the old one are deleted, not erased: erase the drive before you sell or return it.
     #[command(after_help = examples!("disk replace /pool /mnt/d1 /mnt/d5 --wait"))]
     Replace {
         #[command(flatten)]
@@ -273,7 +281,7 @@ pub struct Source {
 
 #[derive(Args)]
 pub struct Cap {
-    /// Use at most this much of each new disk, such as 500G; needed for directories on one filesystem
+    /// Use at most this much of each new disk, such as 500G; needed on the root filesystem, or on a shared one
     #[arg(long, value_parser = parse_size)]
     pub size: Option<u64>,
 }

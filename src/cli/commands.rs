@@ -50,9 +50,10 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
             output.report(&status, |_| vec![])?;
             progress::fail_if_stuck(&pool, &status)
         }
-        Command::Set { pool, values } => {
+        Command::Set { pool, values, dry_run } => {
             let (pool, ino) = Pool::with_inode(&pool)?;
-            output.report(&pool.ask::<Vec<_>>(Request::Set { ino, values })?, |values| render::assignments(values))
+            let request = if dry_run { Request::TrySet { ino, values } } else { Request::Set { ino, values } };
+            output.report(&pool.ask::<Vec<_>>(request)?, |values| render::assignments(values, dry_run))
         }
         Command::Get { pool, key } => {
             let (pool, ino) = Pool::with_inode(&pool)?;
@@ -147,7 +148,11 @@ fn change(at: &At, request: Request, manner: Manner, output: Output) -> Result<(
     let leaving = change.disks.iter().filter(|disk| disk.leaving);
     let (kept, gone): (Vec<_>, Vec<_>) = leaving.partition(|disk| status.disks.iter().any(|left| left.id == disk.id));
     for disk in &gone {
-        output.remark(&format!("{} is out of the pool and safe to unplug", disk.path))?;
+        let path = &disk.path;
+        output.remark(&match status.disks.iter().any(|heir| heir.path == *path) {
+            true => format!("the old disk is out of the pool; {path} is now the new one, so keep it plugged in"),
+            false => format!("{path} is out of the pool and safe to unplug"),
+        })?;
     }
     progress::fail_if_stuck(&pool, &status)?;
     match kept.first() {

@@ -1,9 +1,11 @@
 //! The shorter reports, as lines of text.
 
 use super::figures::{self, WIDTH, count, field, gauge, harmless};
-use crate::report::{Change, Extraction, Files, Location, Loss, SettingValue, Verdict};
+use crate::report::{Change, Cost, Extraction, Files, Location, Loss, SettingValue, Verdict};
 use crate::text::Text;
 use crate::units::show_size;
+
+const DRY_RUN: &str = "dry run: nothing was changed";
 
 /// Each disk's usage before and after, from its name, its size, and the bytes used at each time.
 pub fn before_and_after(disks: impl Iterator<Item = (String, u64, [u64; 2])>) -> Vec<String> {
@@ -29,7 +31,7 @@ pub fn change(change: &Change) -> Vec<String> {
         _ => field("to move", &format!("{bytes}, in about {time}")),
     });
     lines.extend(figures::notes(&change.notes));
-    lines.extend(change.dry_run.then(|| "dry run: nothing was changed".into()));
+    lines.extend(change.dry_run.then(|| DRY_RUN.into()));
     lines
 }
 
@@ -49,8 +51,24 @@ pub fn loss(loss: &Loss) -> Vec<String> {
     .concat()
 }
 
-pub fn assignments(values: &[SettingValue]) -> Vec<String> {
-    values.iter().map(assignment).collect()
+pub fn assignments(values: &[SettingValue], dry_run: bool) -> Vec<String> {
+    let mut lines: Vec<_> = values.iter().map(assignment).collect();
+    lines.extend(values.iter().flat_map(|setting| setting.cost.iter().flat_map(cost)));
+    lines.extend(dry_run.then(|| DRY_RUN.into()));
+    lines
+}
+
+fn cost(cost: &Cost) -> Vec<String> {
+    let least = if cost.partial { "at least " } else { "" };
+    let time = figures::roughly(cost.estimated_seconds.max(1));
+    let amounts = [
+        ("changes", cost.files, count(cost.files, "file")),
+        ("to copy", cost.bytes_to_copy, format!("{}, in about {time}", show_size(cost.bytes_to_copy))),
+        ("frees", cost.bytes_freed, show_size(cost.bytes_freed)),
+    ];
+    let present = amounts.into_iter().filter(|(_, number, _)| *number > 0);
+    let lines = present.flat_map(|(label, _, amount)| field(label, &format!("{least}{amount}")));
+    lines.chain(figures::notes(&cost.notes)).collect()
 }
 
 fn assignment(setting: &SettingValue) -> String {

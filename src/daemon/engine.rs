@@ -145,6 +145,7 @@ impl Engine {
             Request::Resume => jobs.pause(false).await.map(done),
             Request::Rebalance { dry_run } => jobs.rebalance(dry_run).await.map(Response::Change),
             Request::Set { ino, values } => jobs.set(ino, &values).await.map(Response::Settings),
+            Request::TrySet { ino, values } => jobs.try_set(ino, &values).await.map(Response::Settings),
             Request::Get { ino, key } => jobs.get(ino, key.as_deref()).await.map(Response::Settings),
             Request::Locate { ino } => jobs.locate(ino).await.map(Response::Location),
             Request::Events { after, wait } => {

@@ -58,6 +58,11 @@ pub enum Request {
         ino: Ino,
         values: Vec<(String, String)>,
     },
+    /// A dry run of `Set`. It is no flag there, which an older daemon would ignore.
+    TrySet {
+        ino: Ino,
+        values: Vec<(String, String)>,
+    },
     Get {
         ino: Ino,
         key: Option<String>,

@@ -30,6 +30,12 @@ impl Jobs {
         Change { dry_run: true, bytes_to_move: plan.bytes_to_copy(snapshot), estimated_seconds, disks, notes }
     }
 
+    /// For new copies that are spread over `disks`. Each is read from one and written to another.
+    pub(super) fn seconds_to_copy(&self, bytes: u64, disks: &[DiskView]) -> u64 {
+        let per_mib = disks.iter().map(|view| self.pool.members.disk(view.id).cost(MIB as usize, false));
+        (per_mib.fold(0.0, f64::max) * 2.0 * bytes as f64 / MIB as f64 / disks.len().max(1) as f64).ceil() as u64
+    }
+
     /// How long each disk must work. One that is not there counts as the slowest of the others.
     fn seconds_for(&self, snapshot: &Snapshot, plan: &Plan) -> Vec<f64> {
         let (members, per_mib) = (&self.pool.members, |disk: &Disk| disk.cost(MIB as usize, false));

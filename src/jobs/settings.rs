@@ -1,18 +1,39 @@
 //! `set` and `get`: the pool's settings, and the copies of a file or directory.
 
+mod cost;
+
 use super::mover::allows_levelling;
 use super::seating::{groups_in, seat};
-use super::{Error, Jobs};
+use super::{Error, Jobs, drives};
+use crate::disk::Roster;
 use crate::ids::{Ino, MAX_COPIES};
-use crate::plan;
-use crate::report::SettingValue;
+use crate::io;
+use crate::plan::{self, DiskView, LayoutError, Round};
+use crate::report::{Cost, SettingValue};
 use crate::settings::{SETTINGS, Setting, Settings};
 use crate::units::show_size;
-use std::collections::BTreeSet;
+use cost::Estimate;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 const COPIES: &str = "copies";
 const CHUNK_SIZE: &str = "chunk_size";
 const DEFAULT_COPIES: u8 = 2;
+const SUBCLUSTER_SIZE: &str = "subcluster_size";
+/// How long `set` counts files for. Only a dry run waits for them all.
+const COUNTING_PATIENCE: Duration = Duration::from_secs(3);
+
+/// New values that have passed every check.
+struct Proposal {
+    /// As `get` would show them.
+    shown: BTreeMap<&'static str, String>,
+    copies: Option<u8>,
+    /// With the new settings, and the disks in their new subclusters.
+    roster: Roster,
+    /// The disks, if the subclusters change.
+    rearranged: Option<Vec<DiskView>>,
+    starts_levelling: bool,
+}
 
 impl Jobs {
     pub(super) async fn root_copies(&self) -> Result<u8, Error> {
@@ -31,6 +52,7 @@ impl Jobs {
             value,
             default,
             meaning: meaning.into(),
+            cost: None,
         };
         let mut lines = vec![line(
             COPIES,
@@ -56,54 +78,109 @@ impl Jobs {
         Ok(lines)
     }
 
-    /// Changes all of the values, or none.
-    pub async fn set(&self, ino: Ino, values: &[(String, String)]) -> Result<Vec<SettingValue>, Error> {
-        let _commanding = self.commanding.lock().await;
-        let (node, members) = (self.pool.node(ino).await?, &self.pool.members);
+    async fn propose(&self, ino: Ino, values: &[(String, String)]) -> Result<Proposal, Error> {
+        let members = &self.pool.members;
         let (old, mut roster) = (members.shared.settings(), (*members.roster()).clone());
-        let (mut new, mut copies, mut keys) = (Settings::clone(&old), None, BTreeSet::new());
+        let (mut new, mut copies, mut shown) = (Settings::clone(&old), None, BTreeMap::new());
         for (key, value) in values {
-            let key = known_key(key)?;
-            keys.insert(key);
-            match key {
+            match known_key(key)? {
                 COPIES => {
                     let number = value.trim().parse().ok().filter(|copies| (1..=MAX_COPIES).contains(copies));
-                    copies = Some(number.ok_or_else(|| Error::Copies(value.clone()))?);
+                    shown
+                        .insert(COPIES, copies.insert(number.ok_or_else(|| Error::Copies(value.clone()))?).to_string());
                 }
                 CHUNK_SIZE => return Err(Error::Fixed(CHUNK_SIZE)),
-                _ if ino != Ino::ROOT => return Err(Error::PoolWide(key.into())),
-                _ => {
+                key if ino != Ino::ROOT => return Err(Error::PoolWide(key.into())),
+                key => {
                     let setting = Setting::named(key)?;
                     setting.apply(&mut new, value)?;
                     roster.settings.insert(key.into(), (setting.store)(&new));
+                    shown.insert(key, (setting.show)(&new));
                 }
             }
         }
 
         let (mut views, is_rearranged) = (self.pool.views(&roster), new.subcluster_size != old.subcluster_size);
         if is_rearranged {
-            plan::arrange(&mut views, new.subcluster_size, copies.map_or(self.root_copies().await, Ok)?)?;
+            plan::arrange(&mut views, new.subcluster_size, copies.map_or(self.root_copies().await, Ok)?)
+                .map_err(|error| drives::explain(members, &roster, error))?;
+            reseat(&mut roster, &views);
         }
         let groups = views.iter().map(|view| groups_in(&views, view.subcluster)).max().unwrap_or(0);
         if let Some(copies) = copies.filter(|copies| usize::from(*copies) > groups) {
-            return Err(Error::TooFewGroups { copies, groups });
+            return Err(drives::explain(members, &roster, LayoutError::TooFewGroups { copies, groups }));
         }
-        if let Some(copies) = copies {
-            self.set_copies(&node, copies).await?;
-        }
-        let record = members.change(|now| {
-            now.settings = roster.settings;
-            now.exact_round |= is_rearranged || (allows_levelling(&new) && !allows_levelling(&old));
-            if is_rearranged {
-                seat(now, &views);
-                (now.vacancies, now.dissolving) = Default::default();
-            }
-        });
-        record.await?;
+        let starts_levelling = is_rearranged || (allows_levelling(&new) && !allows_levelling(&old));
+        Ok(Proposal { shown, copies, roster, rearranged: is_rearranged.then_some(views), starts_levelling })
+    }
+
+    /// The new values with their costs. Files are counted for at most `patience`.
+    async fn price(
+        &self,
+        ino: Ino,
+        proposal: &Proposal,
+        patience: Option<Duration>,
+    ) -> Result<Vec<SettingValue>, Error> {
         let mut lines = self.get(ino, None).await?;
-        lines.retain(|line| keys.contains(line.key.as_str()));
+        lines.retain(|line| proposal.shown.contains_key(line.key.as_str()));
+        for line in &mut lines {
+            line.value.clone_from(&proposal.shown[line.key.as_str()]);
+            line.cost = match (line.key.as_str(), proposal.copies) {
+                (COPIES, Some(copies)) => Some(self.cost_of_copies(ino, copies, patience).await?),
+                (SUBCLUSTER_SIZE, _) if proposal.rearranged.is_some() => {
+                    Some(self.cost_of_layout(&proposal.roster).await)
+                }
+                _ => None,
+            };
+        }
         Ok(lines)
     }
+
+    async fn cost_of_copies(&self, ino: Ino, copies: u8, patience: Option<Duration>) -> Result<Cost, Error> {
+        let mut estimate = Estimate::new(self.pool.node(ino).await?.read(|inode| inode.copies), copies);
+        match patience {
+            Some(patience) => drop(io::within(patience, estimate.walk(&self.pool, ino)).await),
+            None => estimate.walk(&self.pool, ino).await?,
+        }
+        let mut views = self.pool.views(&self.pool.members.roster());
+        views.retain(|view| view.standing.is_writable());
+        let cost = estimate.conclude(views.iter().map(|view| view.room).sum());
+        Ok(Cost { estimated_seconds: self.seconds_to_copy(cost.bytes_to_copy, &views), ..cost })
+    }
+
+    async fn cost_of_layout(&self, roster: &Roster) -> Cost {
+        let (snapshot, plan) = self.plan(self.pool.snapshot(roster), Round::Exact).await;
+        let change = self.forecast(roster, &snapshot, &plan, Vec::new());
+        let (bytes_to_copy, estimated_seconds) = (change.bytes_to_move, change.estimated_seconds);
+        Cost { bytes_to_copy, estimated_seconds, notes: change.notes, ..Cost::default() }
+    }
+
+    /// Says what `set` would do.
+    pub async fn try_set(&self, ino: Ino, values: &[(String, String)]) -> Result<Vec<SettingValue>, Error> {
+        self.price(ino, &self.propose(ino, values).await?, None).await
+    }
+
+    /// Changes all of the values, or none.
+    pub async fn set(&self, ino: Ino, values: &[(String, String)]) -> Result<Vec<SettingValue>, Error> {
+        let _commanding = self.commanding.lock().await;
+        let (node, proposal) = (self.pool.node(ino).await?, self.propose(ino, values).await?);
+        let lines = self.price(ino, &proposal, Some(COUNTING_PATIENCE)).await?;
+        if let Some(copies) = proposal.copies {
+            self.set_copies(&node, copies).await?;
+        }
+        let record = self.pool.members.change(|now| {
+            now.settings = proposal.roster.settings;
+            now.exact_round |= proposal.starts_levelling;
+            proposal.rearranged.inspect(|views| reseat(now, views));
+        });
+        record.await?;
+        Ok(lines)
+    }
+}
+
+fn reseat(roster: &mut Roster, views: &[DiskView]) {
+    seat(roster, views);
+    (roster.vacancies, roster.dissolving) = Default::default();
 }
 
 fn known_key(key: &str) -> Result<&'static str, Error> {
