@@ -5,6 +5,7 @@ pub mod client;
 mod control;
 pub mod engine;
 mod error;
+mod guard;
 mod holders;
 pub mod logging;
 pub mod mounts;

@@ -7,6 +7,7 @@ mod acl;
 mod attributes;
 mod contents;
 mod names;
+mod protection;
 mod references;
 mod rename;
 mod xattrs;
@@ -14,6 +15,7 @@ mod xattrs;
 pub use attributes::Changes;
 pub use contents::{Allocation, Statistics};
 pub use names::{Caller, NewNode, SETGID, SETUID};
+pub use protection::{APPEND_ONLY, IMMUTABLE};
 pub use rename::Rename;
 pub use xattrs::XattrWrite;
 

@@ -1,12 +1,15 @@
 //! Turns the kernel's requests into `fs` calls, and their results into replies. Nothing else knows fuser.
 
+mod atime;
 mod attach;
+mod chattr;
 mod commit;
 mod contents;
 mod convert;
 mod flags;
 mod holes;
 mod interrupts;
+mod listing;
 mod mappings;
 mod page_cache;
 mod privileges;

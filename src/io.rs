@@ -18,7 +18,7 @@ pub use cancel::{Cancellation, begin_change};
 pub use host::RealHost;
 pub use pieces::Pieces;
 pub use raw::buffer::Buffer;
-pub use raw::kernel::kernel_version;
+pub use raw::kernel::{kernel_version, page_size};
 pub use raw::loop_device::LoopDevice;
 pub use raw::priority::Priority;
 pub use raw::threads::{spawn_apart, unshare_directories};

@@ -2,7 +2,8 @@
 
 use super::protocol::{Request, Response};
 use super::{socket, wire};
-use crate::text::Text;
+use crate::fuse::Credentials;
+use async_lock::{Semaphore, SemaphoreGuardArc};
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
@@ -13,13 +14,29 @@ use std::time::Duration;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The rest after a failed `accept`, which would otherwise spin while descriptors are short.
 const BACKOFF: Duration = Duration::from_millis(100);
+/// Guests can cost the daemon no more threads than this.
+const MOST_GUESTS: usize = 32;
 
 /// A client that is owed a response.
-pub struct Caller(UnixStream);
+pub struct Caller {
+    stream: UnixStream,
+    guest: Option<Guest>,
+}
+
+/// A user who is neither root nor the daemon's own.
+pub struct Guest {
+    pub uid: u32,
+    pub groups: Vec<u32>,
+    _seat: SemaphoreGuardArc,
+}
 
 impl Caller {
+    pub fn guest(&self) -> Option<&Guest> {
+        self.guest.as_ref()
+    }
+
     pub fn reply(&self, response: &Response) {
-        if let Err(error) = wire::send(&self.0, response) {
+        if let Err(error) = wire::send(&self.stream, response) {
             log::debug!("a client left without its answer: {error}");
         }
     }
@@ -30,17 +47,13 @@ pub struct Control(Arc<UnixListener>);
 
 impl Control {
     /// Calls `handle` with each request, on a thread for that connection.
-    pub fn start(
-        device: &str,
-        pool: Text,
-        handle: impl Fn(Request, Caller) + Clone + Send + 'static,
-    ) -> io::Result<Control> {
+    pub fn start(device: &str, handle: impl Fn(Request, Caller) + Clone + Send + 'static) -> io::Result<Control> {
         let listener = Arc::new(socket::listen(device)?);
         let control = Control(listener.clone());
-        let owner = rustix::process::geteuid().as_raw();
+        let seats = Arc::new(Semaphore::new(MOST_GUESTS));
         thread::Builder::new().name("control".into()).spawn(move || {
             loop {
-                match listener.accept().and_then(|(stream, _)| admit(stream, &pool, owner, handle.clone())) {
+                match listener.accept().and_then(|(stream, _)| admit(stream, &seats, handle.clone())) {
                     Ok(()) => {}
                     // This is how `accept` tells of a shutdown.
                     Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
@@ -63,22 +76,24 @@ impl Drop for Control {
 
 fn admit(
     stream: UnixStream,
-    pool: &Text,
-    owner: u32,
+    seats: &Arc<Semaphore>,
     handle: impl FnOnce(Request, Caller) + Send + 'static,
 ) -> io::Result<()> {
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
-    let user = socket::peer(&stream)?.uid();
-    let caller = Caller(stream);
-    // A stranger costs no thread, and nothing that it sends is read.
-    if user != 0 && user != owner {
-        caller.reply(&Response::Refused(format!(
-            "permission denied: only root and the user who mounted {pool} (uid {owner}) may command it; use sudo"
-        )));
-        return Ok(());
+    let peer = socket::peer(&stream)?;
+    let mut caller = Caller { stream, guest: None };
+    if ![0, rustix::process::geteuid().as_raw()].contains(&peer.uid()) {
+        let Some(seat) = seats.try_acquire_arc() else {
+            caller.reply(&Response::Refused("too many users are asking the daemon; try again, or use sudo".into()));
+            return Ok(());
+        };
+        // The number may belong to another process by now.
+        let process = Credentials::of(peer.pid() as u32).filter(|process| process.uid == peer.uid());
+        let groups = process.into_iter().flat_map(|process| process.groups).chain([peer.gid()]).collect();
+        caller.guest = Some(Guest { uid: peer.uid(), groups, _seat: seat });
     }
-    let converse = move || match wire::receive(&caller.0, wire::LARGEST_REQUEST) {
+    let converse = move || match wire::receive(&caller.stream, wire::LARGEST_REQUEST) {
         Ok(request) => handle(request, caller),
         Err(cause) => caller.reply(&Response::Refused(format!(
             "the daemon cannot read the request: {cause}; if keelfs was upgraded, `umount` the pool and mount it again"

@@ -163,6 +163,16 @@ impl Engine {
         status
     }
 
+    /// The status without any file's name, if this user may read the pool's root.
+    pub fn status_for(&self, uid: u32, groups: &[u32]) -> Option<Status> {
+        self.jobs.pool.workers.block_on(async {
+            self.mount.may_read_root(uid, groups).await.then_some(())?;
+            let mut status = self.status().await;
+            status.damaged_files.paths.clear();
+            Some(status)
+        })
+    }
+
     /// Takes what the kernel's table says of the mount.
     pub fn observe(&self, mount: &mounts::Mount, is_remounted: bool) {
         mount.device_numbers().inspect(|device| self.mount.observe(*device, is_remounted.then_some(mount.flags)));

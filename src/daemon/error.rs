@@ -56,6 +56,11 @@ pub enum Error {
         "{0} was mounted with `ro`, so its disks are not open for writing; run `keelfs unmount {0}`, and mount it anew"
     )]
     OpenedReadOnly(Text),
+    #[error(
+        "permission denied: only root and the user who mounted {mountpoint} (uid {owner}) may command it, \
+         and only those who may read it may see its status; use sudo"
+    )]
+    Forbidden { mountpoint: Text, owner: u32 },
     #[error("another filesystem is mounted over the pool at {0}; run `umount {0}` first")]
     Covered(Text),
     #[error("cannot unmount {mountpoint}: {cause}; try `umount {mountpoint}` as root")]

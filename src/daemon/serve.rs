@@ -5,7 +5,7 @@ use super::engine::{Engine, MountPlan};
 use super::mounts::{Mount, Table};
 use super::protocol::{Request, Response};
 use super::unmount::{IfBusy, unmount, unmount_everywhere};
-use super::{Error, holders, remount, standing};
+use super::{Error, guard, holders, remount, standing};
 use crate::text::Text;
 use crossbeam_channel::{Receiver, Sender};
 use sd_notify::NotifyState;
@@ -76,6 +76,9 @@ fn attend(
     let name = Text::from_path(&plan.mountpoint);
     let mount = Table::read()?.pool_at(&plan.mountpoint).cloned().ok_or_else(|| Error::NotMounted(name.clone()))?;
     engine.observe(&mount, false);
+    if let Some(Err(error)) = mount.device_numbers().map(guard::start) {
+        log::debug!("cannot start the guard: {error}");
+    }
     let (stop, stops) = crossbeam_channel::unbounded();
     let _control = listen(engine, &mount, signals, stop).map_err(|cause| {
         detach(engine, &mount.device);
@@ -109,10 +112,15 @@ fn listen(
     let done = |outcome: Result<(), Error>| {
         outcome.map_or_else(|error| Response::Refused(error.to_string()), |()| Response::Done)
     };
-    Control::start(&mount.device, mount.name(), move |request, caller| match request {
+    Control::start(&mount.device, move |request, caller| match request {
+        Request::Sync => caller.reply(&done(engine.sync().map_err(Error::syncing(served.name())))),
+        request if let Some(guest) = caller.guest() => {
+            let status = (request == Request::Status).then(|| engine.status_for(guest.uid, &guest.groups)).flatten();
+            let refusal = || done(Err(Error::Forbidden { mountpoint: served.name(), owner: served.owner }));
+            caller.reply(&status.map_or_else(refusal, |status| Response::Status(Box::new(status))));
+        }
         Request::Unmount => drop(stop.send(Stop::Asked(caller))),
         Request::Remount { writable } => caller.reply(&done(remount::prepare(engine, &served, writable))),
-        Request::Sync => caller.reply(&done(engine.sync().map_err(Error::syncing(served.name())))),
         request => caller.reply(&engine.answer(request)),
     })
 }

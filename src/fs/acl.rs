@@ -1,6 +1,7 @@
 //! POSIX ACLs, as the kernel passes them in extended attributes. It checks access; keeping the mode in step is ours.
 
 use super::Result;
+use crate::meta::Inode;
 use rustix::io::Errno;
 
 pub const ACCESS: &[u8] = b"system.posix_acl_access";
@@ -8,7 +9,9 @@ pub const DEFAULT: &[u8] = b"system.posix_acl_default";
 
 const VERSION: [u8; 4] = 2u32.to_le_bytes();
 const OWNER: u8 = 0x01;
+const NAMED_USER: u8 = 0x02;
 const GROUP: u8 = 0x04;
+const NAMED_GROUP: u8 = 0x08;
 const MASK: u8 = 0x10;
 const OTHER: u8 = 0x20;
 
@@ -47,4 +50,21 @@ pub fn with_permissions(acl: &[u8], permissions: u16) -> Result<Vec<u8>> {
     let mut acl = acl.to_vec();
     visit_classes(&mut acl, |rights, shift| *rights = (permissions >> shift) as u8 & 7)?;
     Ok(acl)
+}
+
+/// The kernel's own check, for a question that does not come through it.
+pub fn lets_read(inode: &Inode, acl: Option<&[u8]>, uid: u32, groups: &[u32]) -> bool {
+    const READ: u8 = 4;
+    // With an ACL, the group's bits are its mask.
+    let [owner, mask, other] = [6, 3, 0].map(|shift| (inode.permissions >> shift) as u8 & READ != 0);
+    let plain = [[GROUP, 0, READ, 0, 0, 0, 0, 0]];
+    let entries = acl.and_then(|acl| acl.get(VERSION.len()..)).map_or(&plain[..], |entries| entries.as_chunks().0);
+    let id = |entry: &[u8; 8]| u32::from_le_bytes([entry[4], entry[5], entry[6], entry[7]]);
+    let as_user = entries.iter().find(|entry| entry[0] == NAMED_USER && id(entry) == uid);
+    let as_member = entries.iter().filter(|entry| match entry[0] {
+        GROUP => groups.contains(&inode.gid),
+        tag => tag == NAMED_GROUP && groups.contains(&id(entry)),
+    });
+    let granted = as_user.map(|entry| entry[2] & READ).or(as_member.map(|entry| entry[2] & READ).max());
+    if uid == inode.uid { owner } else { granted.map_or(other, |granted| granted != 0 && mask) }
 }

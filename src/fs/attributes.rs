@@ -1,10 +1,11 @@
 //! Changing an inode's mode, owner, size and times.
 
 use super::names::{GROUP_EXECUTE, SETGID, SETUID};
+use super::protection::{IMMUTABLE, require_extensible, require_unprotected};
 use super::{Fs, LARGEST_FILE, Result, XattrWrite, acl};
 use crate::ids::Ino;
 use crate::io::begin_change;
-use crate::meta::{Kind, Row, Time};
+use crate::meta::{Inode, Kind, Row, Time};
 use crate::pool::{Attributes, Node};
 use rustix::io::Errno;
 
@@ -18,6 +19,8 @@ pub struct Changes {
     pub size: Option<u64>,
     pub accessed: Option<Time>,
     pub modified: Option<Time>,
+    /// Both times are merely set to the present.
+    pub is_touch: bool,
     pub clear_set_ids: bool,
 }
 
@@ -25,6 +28,10 @@ impl Fs {
     pub async fn change(&self, ino: Ino, changes: Changes) -> Result<Attributes> {
         self.pool.meta.admit().await?;
         let node = self.node(ino).await?;
+        let Changes { permissions, uid, gid, size, accessed, modified, is_touch, .. } = changes;
+        let is_harmless =
+            (permissions, uid, gid, size) == Default::default() && (is_touch || accessed.or(modified).is_none());
+        if is_harmless { require_extensible(&node) } else { require_unprotected(&node) }?;
         begin_change()?;
         match changes.size {
             Some(size) if size > LARGEST_FILE => return Err(Errno::FBIG),
@@ -54,11 +61,22 @@ impl Fs {
         Ok(node.attributes())
     }
 
+    /// Sets the access time, and no other, if `is_due` says so of the inode and the present.
+    pub async fn note_access(&self, ino: Ino, is_due: impl FnOnce(&Inode, Time) -> bool) -> Result {
+        let (node, now) = (self.node(ino).await?, Time::now());
+        if node.read(|inode| inode.flags & IMMUTABLE == 0 && is_due(inode, now)) {
+            self.pool.meta.admit().await?;
+            node.update(&mut self.pool.meta.begin(), |inode| inode.accessed = now);
+        }
+        Ok(())
+    }
+
     /// A directory keeps the bit, which means something else there.
     pub async fn clear_setgid(&self, ino: Ino) -> Result {
         self.pool.meta.admit().await?;
         let node = self.node(ino).await?;
         if node.read(|inode| inode.kind) != Kind::Directory {
+            require_extensible(&node)?;
             begin_change()?;
             node.update(&mut self.pool.meta.begin(), |inode| inode.permissions &= !SETGID);
         }
@@ -77,7 +95,7 @@ impl Fs {
             node.update(&mut self.pool.meta.begin(), |inode| inode.permissions &= !privileges);
         }
         if self.xattr_of(node, CAPABILITIES).await?.is_some() {
-            Box::pin(self.set_xattr(node.ino, CAPABILITIES, None, XattrWrite::default())).await?;
+            Box::pin(self.store_xattr(node.ino, CAPABILITIES, None, XattrWrite::default())).await?;
         }
         Ok(())
     }

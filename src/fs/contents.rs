@@ -1,5 +1,6 @@
 //! The calls on a file's contents, with their limits.
 
+use super::protection::{require_extensible, require_unprotected};
 use super::{Fs, LARGEST_FILE, LONGEST_TARGET, Result};
 use crate::ids::Ino;
 use crate::io::{Pieces, begin_change};
@@ -80,6 +81,7 @@ impl Fs {
 
     pub async fn allocate(&self, ino: Ino, offset: u64, len: u64, how: Allocation, clear_set_ids: bool) -> Result {
         let (node, range) = (self.file(ino).await?, range(offset, len)?);
+        if matches!(how, Allocation::Reserve { .. }) { require_extensible(&node) } else { require_unprotected(&node) }?;
         begin_change()?;
         self.drop_privileges(&node, clear_set_ids).await?;
         if matches!(how, Allocation::Punch | Allocation::Zero { .. }) {
@@ -100,6 +102,7 @@ impl Fs {
         let (source, target) = (self.file(from.0).await?, self.file(to.0).await?);
         let len = len.min(source.attributes().inode.size.saturating_sub(from.1));
         range(to.1, len)?;
+        require_unprotected(&target)?;
         begin_change()?;
         self.drop_privileges(&target, clear_set_ids).await?;
         let (mut done, mut moved) = (0, 0);

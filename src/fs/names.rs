@@ -1,5 +1,6 @@
 //! Directories: finding, listing, making and removing names.
 
+use super::protection::{require_extensible, require_unprotected};
 use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl};
 use crate::ids::Ino;
 use crate::io::begin_change;
@@ -96,6 +97,7 @@ impl Fs {
         {
             return Err(Errno::EXIST);
         }
+        require_extensible(&parent)?;
         let default_acl = if new.kind == Kind::Symlink { None } else { self.xattr_of(&parent, acl::DEFAULT).await? };
         let mut inode = inherit(&parent, &new);
         let mut xattrs = Vec::new();
@@ -129,6 +131,7 @@ impl Fs {
     pub async fn link(&self, ino: Ino, directory: Ino, name: &[u8]) -> Result<Attributes> {
         self.admit_growth().await?;
         let (node, parent) = (self.node(ino).await?, self.directory(directory).await?);
+        require_unprotected(&node).and(require_extensible(&parent))?;
         match node.read(|inode| (inode.kind, inode.links)) {
             (Kind::Directory, _) => return Err(Errno::PERM),
             (_, MOST_LINKS..) => return Err(Errno::MLINK),
@@ -153,6 +156,7 @@ impl Fs {
         self.pool.meta.admit().await?;
         let parent = self.directory(directory).await?;
         let (entry, node) = self.child(directory, name).await?.ok_or(Errno::NOENT)?;
+        require_unprotected(&parent).and(require_unprotected(&node))?;
         require_removable(&node, is_directory)?;
         begin_change()?;
         let (mut transaction, now) = (self.pool.meta.begin(), Time::now());

@@ -1,6 +1,7 @@
 //! Renaming, in all its forms. Each is one transaction.
 
 use super::names::{attach, detach, inherit, require_removable};
+use super::protection::{require_extensible, require_unprotected};
 use super::{Caller, Fs, NewNode, Result};
 use crate::ids::Ino;
 use crate::io::begin_change;
@@ -17,15 +18,24 @@ pub struct Rename {
 
 impl Fs {
     pub async fn rename(&self, from: (Ino, &[u8]), to: (Ino, &[u8]), how: Rename) -> Result {
+        self.rename_noting_moves(from, to, how).await.map(drop)
+    }
+
+    /// Returns the directories that have another parent now.
+    pub async fn rename_noting_moves(&self, from: (Ino, &[u8]), to: (Ino, &[u8]), how: Rename) -> Result<Vec<Ino>> {
         self.pool.meta.admit().await?;
         let (old_parent, new_parent) = (self.directory(from.0).await?, self.directory(to.0).await?);
         let (entry, node) = self.child(from.0, from.1).await?.ok_or(Errno::NOENT)?;
         let target = self.child(to.0, to.1).await?;
+        require_extensible(&new_parent).and(require_unprotected(&old_parent)).and(require_unprotected(&node))?;
+        if let Some((_, other)) = &target {
+            require_unprotected(&new_parent).and(require_unprotected(other))?;
+        }
         match &target {
             None if how.exchange => return Err(Errno::NOENT),
             None => {}
             Some(_) if how.no_replace => return Err(Errno::EXIST),
-            Some((other, _)) if other.ino == entry.ino => return Ok(()),
+            Some((other, _)) if other.ino == entry.ino => return Ok(Vec::new()),
             Some((_, other)) => {
                 match how.exchange {
                     true => drop(self.pool.publish(other, false).await?),
@@ -46,12 +56,19 @@ impl Fs {
                 false => self.drop_link(&mut transaction, other, now),
             }
         }
-        attach(&mut transaction, &new_parent, to.1, &node, target.map(|(other, _)| other.position), now);
+        // Within its directory a file keeps its place, so that a listing under way shows it once.
+        let position = target.as_ref().map(|(other, _)| other.position).or((from.0 == to.0).then_some(entry.position));
+        attach(&mut transaction, &new_parent, to.1, &node, position, now);
         if let Some(caller) = how.whiteout {
             let inode = inherit(&old_parent, &NewNode { kind: Kind::CharDevice, caller, ..NewNode::default() });
             let whiteout = self.pool.create_node(&mut transaction, Inode { links: 1, ..inode }, &[]);
-            attach(&mut transaction, &old_parent, from.1, &whiteout, Some(entry.position), now);
+            let vacated = Some(entry.position).filter(|old| from.0 != to.0 || position != Some(*old));
+            attach(&mut transaction, &old_parent, from.1, &whiteout, vacated, now);
         }
-        Ok(())
+        let moved = [Some(node), target.filter(|_| how.exchange).map(|(_, other)| other)].into_iter().flatten();
+        Ok(moved
+            .filter(|node| from.0 != to.0 && node.read(|inode| inode.kind == Kind::Directory))
+            .map(|node| node.ino)
+            .collect())
     }
 }

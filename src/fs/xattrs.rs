@@ -1,6 +1,7 @@
 //! Extended attributes.
 
 use super::names::SETGID;
+use super::protection::require_unprotected;
 use super::{Fs, Result, acl};
 use crate::ids::Ino;
 use crate::io::begin_change;
@@ -33,6 +34,13 @@ impl Fs {
         self.xattr_of(&*self.node(ino).await?, name).await?.ok_or(Errno::NODATA)
     }
 
+    /// Whether a user without privileges may read an inode.
+    pub async fn may_read(&self, ino: Ino, uid: u32, groups: &[u32]) -> Result<bool> {
+        let node = self.node(ino).await?;
+        let acl = self.xattr_of(&node, acl::ACCESS).await?;
+        Ok(node.read(|inode| acl::lets_read(inode, acl.as_deref(), uid, groups)))
+    }
+
     /// The names, each ended by a zero. Only root is told of `trusted.` ones.
     pub async fn xattr_names(&self, ino: Ino, is_root: impl FnOnce() -> bool) -> Result<Vec<u8>> {
         if self.node(ino).await?.read(|inode| inode.xattr_names) == 0 {
@@ -47,7 +55,12 @@ impl Fs {
     }
 
     /// Sets an attribute, or with no value, removes it.
-    pub async fn set_xattr(&self, ino: Ino, name: &[u8], mut value: Option<&[u8]>, how: XattrWrite) -> Result {
+    pub async fn set_xattr(&self, ino: Ino, name: &[u8], value: Option<&[u8]>, how: XattrWrite) -> Result {
+        require_unprotected(&*self.node(ino).await?)?;
+        self.store_xattr(ino, name, value, how).await
+    }
+
+    pub(super) async fn store_xattr(&self, ino: Ino, name: &[u8], mut value: Option<&[u8]>, how: XattrWrite) -> Result {
         let is_acl = name == acl::ACCESS || name == acl::DEFAULT;
         match value {
             _ if !is_acl && !NAMESPACES.iter().any(|namespace| name.starts_with(namespace)) => {

@@ -1,8 +1,9 @@
 //! The requests on a file's contents that must reckon with the kernel's cache.
 
 use super::convert::is_sparse;
-use super::privileges;
+use super::page_cache::WHOLE;
 use super::serving::Server;
+use super::{atime, privileges};
 use crate::fs::Result;
 use crate::ids::Ino;
 use crate::io::Pieces;
@@ -33,7 +34,9 @@ pub async fn write(
     ino: Ino,
     pieces: SmallVec<[Incoming; 1]>,
     unprivileged: Option<u32>,
+    (offset, appends): (u64, bool),
 ) -> Result<usize> {
+    server.fs.require_writable(ino, offset, appends).await?;
     if let Some(pid) = unprivileged {
         privileges::before_change(&server.fs, ino, pid).await?;
     }
@@ -41,9 +44,17 @@ pub async fn write(
 }
 
 /// Takes the refused part of a write out of the kernel's cache.
-pub async fn retract(server: &Server, ino: Ino, refused: Range<u64>) {
+pub async fn retract(server: &Server, ino: Ino, refused: Range<u64>, is_write_back: bool) {
     let size = server.fs.attributes(ino).await.map_or(u64::MAX, |found| found.inode.size);
-    server.cache().evict_refused(ino, refused, size).await;
+    server.cache().evict_refused(ino, refused, size, is_write_back).await;
+}
+
+/// Comes before process `pid` sets a file's time, which the writing back of its earlier stores would change again.
+pub async fn take_stores_of(server: &Server, pid: u32, ino: Ino) {
+    let Some(device) = server.device.get() else { return };
+    if server.mappers.mapped_by(pid, *device, &server.fs.pool.workers).await.contains(&ino) {
+        take_back(server, ino, vec![WHOLE]).await;
+    }
 }
 
 /// Counts the blocks that mappings have filled.
@@ -78,7 +89,8 @@ pub async fn seek(server: &Server, ino: Ino, mut offset: u64, target: Seek) -> R
     }
 }
 
-async fn take_back(server: &Server, ino: Ino, ranges: Vec<Range<u64>>) {
+/// Has the kernel write back its dirty pages in these ranges.
+pub async fn take_back(server: &Server, ino: Ino, ranges: Vec<Range<u64>>) {
     server.cache().evict(ranges.into_iter().map(|range| (ino, range)).collect()).await;
     server.cache().await_queued_writes(QUEUED_WRITES).await;
 }
@@ -88,6 +100,7 @@ pub async fn copy(server: &Server, from: (Ino, u64), to: (Ino, u64), len: u64, p
         return Err(Errno::OPNOTSUPP);
     }
     let clear_set_ids = privileges::before_change(&server.fs, to.0, pid).await?;
+    atime::note_read(server, from.0, 0).await;
     let copied = server.fs.copy(from, to, len, clear_set_ids).await?;
     server.fs.sync(to.0, false).await.map(|()| copied)
 }

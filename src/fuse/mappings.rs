@@ -2,15 +2,23 @@
 
 use super::process::process_ids;
 use crate::ids::Ino;
-use crate::io::spawn_apart;
+use crate::io::{Workers, spawn_apart};
 use foldhash::HashSet;
 use futures_channel::oneshot;
+use parking_lot::Mutex;
+use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Each takes a descriptor.
+const PROCESSES_KEPT: usize = 8;
+const MEMORY: Duration = Duration::from_secs(1);
 
 /// A filesystem's major and minor number.
 pub type Device = (u32, u32);
@@ -75,6 +83,51 @@ pub async fn sync_mapped_files(device: Device) -> io::Result<Vec<Ino>> {
         let _ = report.send(synced.map(|()| closed));
     })?;
     outcome.await.map_err(io::Error::other)?
+}
+
+/// Processes that had no mapping when they were last looked at.
+///
+/// Reading a process's mappings costs more than a request, and `tar` sets a time for every file. So they are read again
+/// only when its size has changed.
+#[derive(Default)]
+pub struct Mappers(Mutex<VecDeque<Unmapped>>);
+
+struct Unmapped {
+    pid: u32,
+    statm: File,
+    size: Size,
+    since: Instant,
+}
+
+/// Pages of address space, and how many of them are private data.
+type Size = (u64, u64);
+
+fn size(statm: &File) -> Option<Size> {
+    let mut text = [0; 160];
+    let len = statm.read_at(&mut text, 0).ok()?;
+    let mut numbers = str::from_utf8(&text[..len]).ok()?.split(' ').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.nth(4)?.ok()?))
+}
+
+impl Mappers {
+    /// The files that a process has mapped for writing.
+    pub async fn mapped_by(&self, pid: u32, device: Device, workers: &Arc<Workers>) -> Vec<Ino> {
+        let is_unchanged = |known: &Unmapped| known.since.elapsed() < MEMORY && size(&known.statm) == Some(known.size);
+        if self.0.lock().iter().any(|known| known.pid == pid && is_unchanged(known)) {
+            return Vec::new();
+        }
+        let Ok(statm) = File::open(format!("/proc/{pid}/statm")) else { return Vec::new() };
+        let Some(size) = size(&statm) else { return Vec::new() };
+        // It may wait for a thread of that process which waits for us.
+        let mappings = Box::pin(workers.compute(move || Mapping::of(pid, device))).await;
+        let mut known = self.0.lock();
+        known.retain(|known| known.pid != pid);
+        known.truncate(PROCESSES_KEPT - 1);
+        if mappings.is_empty() {
+            known.push_front(Unmapped { pid, statm, size, since: Instant::now() });
+        }
+        mappings.into_iter().map(|mapping| mapping.ino).collect()
+    }
 }
 
 #[cfg(test)]

@@ -17,8 +17,6 @@ pub const WHOLE: Range<u64> = 0..u64::MAX;
 const QUIET: Duration = Duration::from_millis(2);
 /// A thread that takes longer to drop a few pages is waiting for a page's lock.
 const UNLESS_LOCKED: Duration = Duration::from_millis(20);
-/// The smallest that a page is anywhere.
-const PAGE: u64 = 4096;
 
 pub struct PageCache {
     device: OwnedFd,
@@ -65,10 +63,15 @@ impl PageCache {
             .await;
     }
 
+    /// It waits for nothing.
+    pub fn forget_attributes(&self, ino: Ino) {
+        let _ = self.notifier.inval_inode(INodeNo(ino.0), -1, 0);
+    }
+
     /// The kernel copies a write into its cache before it asks, and may leave it there if the answer is no.
-    pub async fn evict_refused(&self, ino: Ino, range: Range<u64>, file_size: u64) {
+    pub async fn evict_refused(&self, ino: Ino, range: Range<u64>, file_size: u64, is_write_back: bool) {
         // The writer keeps a last, partial page locked until it is answered, if that page was not in the cache.
-        let border = (range.end / PAGE * PAGE).max(range.start);
+        let border = (range.end - range.end % io::page_size() as u64).max(range.start);
         let (whole, last, notifier) = (range.start..border, border..range.end, self.notifier.clone());
         let ((report_whole, whole_gone), (report_last, last_gone)) = (oneshot::channel(), oneshot::channel());
         // Not a worker, which would hold back the task that it wakes until it had finished.
@@ -76,7 +79,10 @@ impl PageCache {
             let _ = report_whole.send(evict(&notifier, ino, whole));
             let _ = report_last.send(evict(&notifier, ino, last));
         });
-        // Where pages are larger, the locked one may be among these.
+        // A failed write-back keeps all its pages until it is answered.
+        if is_write_back {
+            return;
+        }
         io::within(100 * UNLESS_LOCKED, whole_gone).await;
         // Nobody can read a locked page, or past the end, so neither has to be outwaited.
         if border < file_size {

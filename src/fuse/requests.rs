@@ -1,10 +1,12 @@
 //! One method for each request. Locks are left to the kernel, which is the only one who sees all users of the mount.
 
+use super::chattr::Ioctl;
 use super::commit::Effect;
 use super::convert::{self, FOREVER, attr, attr_ttl, errno, generation};
+use super::page_cache::WHOLE;
 use super::serving::{Call, Server};
-use super::session::Ending;
-use super::{Credentials, SYNC_XATTR, contents, privileges};
+use super::session::{Ending, Terms};
+use super::{Credentials, SYNC_XATTR, atime, contents, listing, privileges};
 use crate::fs::{self, Allocation, Changes, LONGEST_NAME, NewNode, Rename, XattrWrite};
 use crate::ids::Ino;
 use crate::io::{BLOCK, Pieces};
@@ -23,6 +25,7 @@ const ENTRY_BYTES: [usize; 2] = [32, 160];
 pub struct Requests {
     pub server: Arc<Server>,
     pub ending: Arc<Ending>,
+    pub terms: Terms,
 }
 
 /// Runs `$work` with `$server` as a task, and answers `$reply` with `$answer` if it succeeds.
@@ -109,7 +112,7 @@ impl Requests {
 #[rustfmt::skip]
 impl Filesystem for Requests {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
-        super::session::negotiate(config);
+        self.terms = super::session::negotiate(config, self.server.flags());
         Ok(())
     }
 
@@ -153,8 +156,10 @@ impl Filesystem for Requests {
                reply: ReplyAttr) {
         let (ino, pid) = (Ino(ino.0), request.pid());
         let (accessed, modified) = (set.atime.map(convert::time), set.mtime.map(convert::time));
+        let is_touch = [set.atime, set.mtime] == [Some(TimeOrNow::Now); 2];
         let permissions = set.mode.map(|mode| mode.bits());
-        let mut changes = Changes { permissions, uid: set.uid, gid: set.gid, size: set.size, accessed, modified, clear_set_ids };
+        let mut changes =
+            Changes { permissions, uid: set.uid, gid: set.gid, size: set.size, accessed, modified, is_touch, clear_set_ids };
         serve!(self, change(request, Effect::Inode(ino)), reply, |server| {
             if changes == Changes::default() {
                 changes.clear_set_ids = privileges::may_clear(&server.fs, ino, pid).await?;
@@ -162,12 +167,18 @@ impl Filesystem for Requests {
             if changes.clear_set_ids {
                 privileges::before_change(&server.fs, ino, pid).await?;
             }
+            if changes.modified.is_some() && changes.size.is_none() {
+                Box::pin(contents::take_stores_of(&server, pid, ino)).await;
+            }
             server.fs.change(ino, changes).await
         }, |changed| reply.attr(&attr_ttl(&changed), &attr(&changed)));
     }
 
     fn readlink(&self, request: &Request, ino: INodeNo, reply: ReplyData) {
-        serve!(self, query(request), reply, |server| server.fs.read_link(Ino(ino.0)).await, |target| data(reply, &target));
+        serve!(self, query(request), reply, |server| {
+            atime::note_read(&server, Ino(ino.0), 0).await;
+            server.fs.read_link(Ino(ino.0)).await
+        }, |target| data(reply, &target));
     }
 
     fn mknod(&self, request: &Request, parent: INodeNo, name: &OsStr, kind: FileType, mode: Mode, umask: Mode, device: u32,
@@ -216,34 +227,48 @@ impl Filesystem for Requests {
             exchange: flags.contains(RenameFlags::RENAME_EXCHANGE),
             whiteout: flags.contains(RenameFlags::RENAME_WHITEOUT).then(|| owner.map(convert::caller).unwrap_or_default()),
         };
-        serve!(self, change(request, Effect::Names), reply, |server| server.fs.rename((Ino(parent.0), &name), (Ino(new_parent.0), &new_name), how).await,
-            |()| reply.ok());
+        serve!(self, change(request, Effect::Names), reply, |server| {
+            let (from, to) = ((Ino(parent.0), &name[..]), (Ino(new_parent.0), &new_name[..]));
+            let moved = server.fs.rename_noting_moves(from, to, how).await?;
+            // The kernel would go on listing the old `..`.
+            if !moved.is_empty() {
+                Box::pin(server.cache().evict(moved.into_iter().map(|directory| (directory, WHOLE)).collect())).await;
+            }
+            Ok(())
+        }, |()| reply.ok());
     }
 
     // Handles hold no state, so these four tell the kernel never to ask again. It then creates files with `mknod`, and
-    // sends no `release` either.
+    // sends no `release` either. Only a mount with access times goes on hearing of opens.
 
     fn create(&self, _: &Request, _: INodeNo, _: &OsStr, _: Mode, _: Mode, _: OpenFlags, _: bool, _: Owner,
               _: &[SecurityContext<'_>], reply: ReplyCreate) {
         reply.error(Errno::ENOSYS);
     }
 
-    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        reply.error(Errno::ENOSYS);
+    fn open(&self, request: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        let Terms { sees_opens: true, can_map_uncached } = self.terms else { return reply.error(Errno::ENOSYS) };
+        serve!(self, query(request), reply, |server| {
+            let inode = server.fs.attributes(Ino(ino.0)).await?.inode;
+            Ok(atime::caching(server.flags(), &inode, flags.0, can_map_uncached))
+        }, |caching| reply.opened(FileHandle(0), caching));
     }
 
-    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        reply.error(Errno::ENOSYS);
+    fn opendir(&self, request: &Request, ino: INodeNo, flags: OpenFlags, reply: ReplyOpen) {
+        self.open(request, ino, flags, false, reply);
     }
 
     fn flush(&self, _: &Request, _: INodeNo, _: FileHandle, _: LockOwner, reply: ReplyEmpty) {
         reply.error(Errno::ENOSYS);
     }
 
-    fn read(&self, request: &Request, ino: INodeNo, _: FileHandle, offset: u64, size: u32, _: OpenFlags,
+    fn read(&self, request: &Request, ino: INodeNo, _: FileHandle, offset: u64, size: u32, flags: OpenFlags,
             _: Option<LockOwner>, reply: ReplyData) {
         let (server, started) = (self.server.clone(), Instant::now());
-        serve!(self, query(request), reply, |server| contents::read(&server, Ino(ino.0), offset, size as usize).await, |read| {
+        serve!(self, query(request), reply, |server| {
+            atime::note_read(&server, Ino(ino.0), flags.0).await;
+            contents::read(&server, Ino(ino.0), offset, size as usize).await
+        }, |read| {
             data(reply, &read);
             server.count(false, read.len(), started);
         });
@@ -256,10 +281,10 @@ impl Filesystem for Requests {
         let effect = if how.contains(WriteFlags::FUSE_WRITE_CACHE) { Effect::WriteBack } else { Effect::Write };
         serve!(self, change(request, effect), reply, |server| {
             let unprivileged = how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID).then_some(pid);
-            let written = contents::write(&server, ino, pieces, unprivileged).await;
-            if written != Ok(len) && effect == Effect::Write {
+            let written = contents::write(&server, ino, pieces, unprivileged, (offset, flags.0 & libc::O_APPEND != 0)).await;
+            if written != Ok(len) {
                 let refused = offset + written.unwrap_or(0) as u64..offset + len as u64;
-                Box::pin(contents::retract(&server, ino, refused)).await;
+                Box::pin(contents::retract(&server, ino, refused, effect == Effect::WriteBack)).await;
             }
             let written = written?;
             // The kernel follows other synchronous writes with an fsync of its own.
@@ -287,7 +312,7 @@ impl Filesystem for Requests {
 
     fn readdir(&self, request: &Request, ino: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectory) {
         let most = reply.remaining_capacity() / ENTRY_BYTES[0];
-        serve!(self, query(request), reply, |server| server.fs.list(Ino(ino.0), offset, most).await, |entries| {
+        serve!(self, query(request), reply, |server| listing::list(&server, Ino(ino.0), offset, most).await, |entries| {
             for (position, entry) in entries {
                 if reply.add(INodeNo(entry.ino.0), position, convert::file_type(entry.kind), OsStr::from_bytes(&entry.name)) {
                     break;
@@ -301,7 +326,7 @@ impl Filesystem for Requests {
         let (server, most) = (self.server.clone(), reply.remaining_capacity() / ENTRY_BYTES[1]);
         serve!(self, query(request), reply, |server| {
             let mut entries = Vec::with_capacity(most);
-            for (position, entry) in server.fs.list(Ino(ino.0), offset, most).await? {
+            for (position, entry) in listing::list(&server, Ino(ino.0), offset, most).await? {
                 let is_dot = matches!(&entry.name[..], b"." | b"..");
                 entries.push((position, if is_dot { None } else { server.fs.attributes(entry.ino).await.ok() }, entry));
             }
@@ -374,6 +399,17 @@ impl Filesystem for Requests {
             let clear_set_ids = privileges::before_change(&server.fs, ino, pid).await?;
             server.fs.allocate(ino, offset, len, how, clear_set_ids).await
         }, |()| reply.ok());
+    }
+
+    fn ioctl(&self, request: &Request, ino: INodeNo, _: FileHandle, _: IoctlFlags, command: u32, input: &[u8], room: u32,
+             reply: ReplyIoctl) {
+        let (ino, ioctl) = match Ioctl::parse(command, input) {
+            Ok(ioctl) => (Ino(ino.0), ioctl),
+            Err(error) => return reply.error(errno(error)),
+        };
+        let effect = if matches!(ioctl, Ioctl::Set(_)) { Effect::Inode(ino) } else { Effect::Nothing };
+        serve!(self, change(request, effect), reply, |server| ioctl.run(&server, ino, room as usize).await,
+            |output| reply.ioctl(0, &output));
     }
 
     fn lseek(&self, request: &Request, ino: INodeNo, _: FileHandle, offset: u64, whence: Whence, reply: ReplyLseek) {

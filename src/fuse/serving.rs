@@ -4,7 +4,8 @@ use super::Flags;
 use super::commit::{CommitPolicy, Effect};
 use super::holes::CachedHoles;
 use super::interrupts::Interrupts;
-use super::mappings::Device;
+use super::listing::Fills;
+use super::mappings::{Device, Mappers};
 use super::page_cache::{PageCache, WHOLE};
 use super::syncing::{Pauses, sync_everything};
 use crate::disk::Outcome;
@@ -41,6 +42,8 @@ pub struct Server {
     pub traffic: Mutex<Traffic>,
     pub interrupts: Interrupts,
     pub holes: CachedHoles,
+    pub fills: Fills,
+    pub mappers: Mappers,
     /// Known once the mount is in the kernel's table.
     pub device: OnceLock<Device>,
     cache: OnceLock<PageCache>,
@@ -56,23 +59,22 @@ pub struct Server {
 
 impl Server {
     pub fn new(fs: Fs, flags: Flags) -> Arc<Server> {
-        let (traffic, interrupts, holes, device, cache, pauses, commits, has_synced, running, drained) =
-            Default::default();
-        let (flags, phase) = (flags.0.bits().into(), SERVING.into());
         Arc::new(Server {
             fs,
-            traffic,
-            interrupts,
-            holes,
-            device,
-            cache,
-            pauses,
-            commits,
-            flags,
-            has_synced,
-            running,
-            phase,
-            drained,
+            traffic: Mutex::default(),
+            interrupts: Interrupts::default(),
+            holes: CachedHoles::default(),
+            fills: Fills::default(),
+            mappers: Mappers::default(),
+            device: OnceLock::new(),
+            cache: OnceLock::new(),
+            pauses: OnceLock::new(),
+            commits: CommitPolicy::default(),
+            flags: flags.0.bits().into(),
+            has_synced: false.into(),
+            running: 0.into(),
+            phase: SERVING.into(),
+            drained: Event::new(),
         })
     }
 

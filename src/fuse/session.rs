@@ -8,10 +8,12 @@ use super::serving::Server;
 use super::{Flags, attach};
 use crate::disk::Outcome;
 use crate::fs::Fs;
+use crate::ids::Ino;
 use crate::io::{self, Latch};
 use crate::report::Traffic;
 use fuser::{Config, InitFlags, KernelConfig, Session, SessionACL};
 use parking_lot::Mutex;
+use rustix::mount::MountFlags;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -56,29 +58,42 @@ pub struct Mount {
     server: Arc<Server>,
     ending: Arc<Ending>,
     is_on_block_device: bool,
+    allow_other: bool,
     sentinel: Mutex<Option<Sentinel>>,
     /// If a killed daemon is the last in its mount namespace, the kernel unmounts the pool and waits for the daemon's
     /// answer. With this open, it closes `/dev/fuse` first.
     _namespace: Option<File>,
 }
 
-pub fn negotiate(config: &mut KernelConfig) {
-    let wanted = InitFlags::FUSE_DO_READDIRPLUS
+/// What was agreed with the kernel, and stays through remounts.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    /// Opening is a request, which only access times need.
+    pub sees_opens: bool,
+    pub can_map_uncached: bool,
+}
+
+pub fn negotiate(config: &mut KernelConfig, flags: Flags) -> Terms {
+    let sees_opens = !flags.has(MountFlags::NOATIME);
+    let mut wanted = InitFlags::FUSE_DO_READDIRPLUS
         | InitFlags::FUSE_PARALLEL_DIROPS
         | InitFlags::FUSE_HANDLE_KILLPRIV_V2
         | InitFlags::FUSE_POSIX_ACL
         | InitFlags::FUSE_DONT_MASK
         | InitFlags::FUSE_EXPORT_SUPPORT
-        | InitFlags::FUSE_CACHE_SYMLINKS
         | InitFlags::FUSE_NO_OPEN_SUPPORT
         | InitFlags::FUSE_NO_OPENDIR_SUPPORT
         | InitFlags::FUSE_CREATE_SUPP_GROUP
         | InitFlags::FUSE_HAS_SYNCFS;
+    wanted.set(InitFlags::FUSE_CACHE_SYMLINKS, !sees_opens);
+    wanted.set(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP, flags.has(MountFlags::STRICTATIME));
+    wanted &= config.capabilities();
     log::debug!("the kernel speaks FUSE {}", config.kernel_abi());
-    config.add_capabilities(wanted & config.capabilities()).expect("only what the kernel offers");
+    config.add_capabilities(wanted).expect("only what the kernel offers");
     // Refused for a mount that is kept to its owner, and by older kernels.
     let _ = config.add_capabilities(InitFlags::FUSE_ALLOW_IDMAP);
     config.set_max_background(BACKGROUND_REQUESTS).expect("more than none");
+    Terms { sees_opens, can_map_uncached: wanted.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP) }
 }
 
 impl Mount {
@@ -86,7 +101,7 @@ impl Mount {
     pub fn new(fs: Fs, mountpoint: &Path, options: &MountOptions) -> std::io::Result<Mount> {
         let namespace = File::open("/proc/self/ns/mnt").ok();
         let (server, ending) = (Server::new(fs, options.flags), Arc::new(Ending::default()));
-        let requests = Requests { server: server.clone(), ending: ending.clone() };
+        let requests = Requests { server: server.clone(), ending: ending.clone(), terms: Terms::default() };
         let mut config = Config::default();
         config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
         // No request blocks its thread, and the programs and the workers need cores too.
@@ -100,7 +115,14 @@ impl Mount {
         let (device, workers) = (session.as_fd().try_clone_to_owned()?, server.fs.pool.workers.clone());
         server.connect(PageCache::new(device, session.notifier(), workers));
         ending.holds_umount.store(is_on_block_device, SeqCst);
-        let mount = Mount { server, ending, is_on_block_device, sentinel: Mutex::default(), _namespace: namespace };
+        let mount = Mount {
+            server,
+            ending,
+            allow_other: options.allow_other,
+            is_on_block_device,
+            sentinel: Mutex::default(),
+            _namespace: namespace,
+        };
         let ending = mount.ending.clone();
         std::thread::Builder::new().name("fuse".into()).spawn(move || {
             session.run().unwrap_or_else(|error| log::error!("the FUSE session failed: {error}"));
@@ -139,6 +161,11 @@ impl Mount {
 
     pub fn flags(&self) -> Flags {
         self.server.flags()
+    }
+
+    /// Whether a user other than the mount's owner could list its root.
+    pub async fn may_read_root(&self, uid: u32, groups: &[u32]) -> bool {
+        self.allow_other && self.server.fs.may_read(Ino::ROOT, uid, groups).await == Ok(true)
     }
 
     pub fn hears_sync(&self) -> bool {

@@ -13,3 +13,8 @@ pub fn kernel_version() -> Option<(u32, u32)> {
     let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
+
+pub fn page_size() -> usize {
+    // SAFETY: the call takes an integer and touches none of our memory. With this name it cannot fail.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
