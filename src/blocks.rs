@@ -8,8 +8,8 @@ pub type Run = Range<u32>;
 
 /// Kept as runs that rise, and neither touch nor are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "SmallVec<[Run; 2]>")]
-pub struct BlockSet(SmallVec<[Run; 2]>);
+#[serde(from = "SmallVec<Run, 2>")]
+pub struct BlockSet(SmallVec<Run, 2>);
 
 impl BlockSet {
     pub fn of(run: Run) -> BlockSet {
@@ -74,8 +74,7 @@ impl BlockSet {
         let cut = self.overlapping(&run);
         if !cut.is_empty() {
             let ends = [self.0[cut.start].start..run.start, run.end..self.0[cut.end - 1].end];
-            self.0.drain(cut.clone());
-            self.0.insert_many(cut.start, ends.into_iter().filter(|end| !end.is_empty()));
+            self.0.splice(cut, ends.into_iter().filter(|end| !end.is_empty()));
         }
     }
 
@@ -91,8 +90,8 @@ impl BlockSet {
 }
 
 /// Takes runs in any order, so that no stored bytes can break the type's rule.
-impl From<SmallVec<[Run; 2]>> for BlockSet {
-    fn from(runs: SmallVec<[Run; 2]>) -> BlockSet {
+impl From<SmallVec<Run, 2>> for BlockSet {
+    fn from(runs: SmallVec<Run, 2>) -> BlockSet {
         BlockSet::default().with(&BlockSet(runs))
     }
 }

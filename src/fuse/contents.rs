@@ -32,7 +32,7 @@ pub async fn read(server: &Server, ino: Ino, offset: u64, len: usize) -> Result<
 pub async fn write(
     server: &Server,
     ino: Ino,
-    pieces: SmallVec<[Incoming; 1]>,
+    pieces: SmallVec<Incoming, 1>,
     unprivileged: Option<u32>,
     (offset, appends): (u64, bool),
 ) -> Result<usize> {

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 static ZEROS: LazyLock<MmapMut> = LazyLock::new(|| MmapMut::map_anon(Buffer::LARGEST).expect("address space"));
 
 #[derive(Clone, Debug, Default)]
-pub struct Pieces(SmallVec<[Bytes; 1]>);
+pub struct Pieces(SmallVec<Bytes, 1>);
 
 impl Pieces {
     pub fn zeros(len: usize) -> Pieces {

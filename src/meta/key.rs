@@ -46,7 +46,7 @@ pub enum Row {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Key(SmallVec<[u8; 32]>);
+pub struct Key(SmallVec<u8, 32>);
 
 impl Row {
     /// The key of a kind's only row, or the prefix of all its rows.
@@ -74,7 +74,7 @@ impl Key {
     }
 
     pub fn bytes(mut self, bytes: &[u8]) -> Key {
-        self.0.extend_from_slice(bytes);
+        self.0.extend(bytes);
         self
     }
 

@@ -146,7 +146,7 @@ pub struct Listing {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChunkRecord {
-    pub copies: SmallVec<[(DiskId, Serial); 2]>,
+    pub copies: SmallVec<(DiskId, Serial), 2>,
     pub wanted: u8,
     /// No listed copy's head is older.
     pub generation: Serial,

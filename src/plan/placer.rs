@@ -96,13 +96,13 @@ impl Placer {
         };
         let inherited = |old: &DiskView| all.iter().any(|disk| disk.replaces == Some(old.id));
         let leaving = all.iter().filter(|disk| disk.standing == Standing::Leaving && !inherited(disk));
-        let dissolving: SmallVec<[_; 8]> = leaving.map(|disk| disk.subcluster).collect();
+        let dissolving: SmallVec<_, 8> = leaving.map(|disk| disk.subcluster).collect();
         let drawbacks = |home: &[&DiskView]| {
             let splits_file = !home.iter().any(|disk| want.previous.contains(&disk.id));
             (dissolving.contains(&home[0].subcluster), !holds_copies(home, |disk| !is_shunned(disk)), splits_file)
         };
         let open = writable.homes().filter(|home| holds_copies(home, |_| true));
-        let mut homes: SmallVec<[_; 8]> = open.map(|home| (drawbacks(home), home)).collect();
+        let mut homes: SmallVec<_, 8> = open.map(|home| (drawbacks(home), home)).collect();
         let fewest = homes.iter().map(|(drawbacks, _)| *drawbacks).min()?;
         homes.retain(|(drawbacks, _)| *drawbacks == fewest);
         if let [(_, only)] = homes[..] {
@@ -110,7 +110,7 @@ impl Placer {
         }
 
         let weight = |home| fit(by_group(home).map(|group| total(group, capacity)), writable.copies);
-        let weights: SmallVec<[f64; 8]> = homes.iter().map(|(_, home)| weight(home)).collect();
+        let weights: SmallVec<f64, 8> = homes.iter().map(|(_, home)| weight(home)).collect();
         let all_weight: f64 = weights.iter().sum();
         for ((_, home), weight) in homes.iter().zip(weights) {
             self.subclusters.add(home[0].subcluster.0, weight / all_weight);

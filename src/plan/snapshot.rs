@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use std::ops::{AddAssign, SubAssign};
 
 /// The disks that hold one chunk, in rising order.
-pub type DiskSet = SmallVec<[DiskId; 4]>;
+pub type DiskSet = SmallVec<DiskId, 4>;
 
 /// The disks in `these` that `those` lacks.
 pub fn difference(these: &[DiskId], those: &[DiskId]) -> impl Iterator<Item = DiskId> {

@@ -50,7 +50,7 @@ pub fn total(disks: &[&DiskView], of: impl Fn(&DiskView) -> u64) -> f64 {
 
 /// The number of different groups, or `enough` if there are more.
 pub fn count_groups_up_to(groups: impl Iterator<Item = GroupId>, enough: usize) -> usize {
-    let mut seen = smallvec::SmallVec::<[GroupId; 8]>::new();
+    let mut seen = smallvec::SmallVec::<GroupId, 8>::new();
     for group in groups {
         if seen.len() == enough {
             break;
@@ -65,7 +65,7 @@ pub fn count_groups_up_to(groups: impl Iterator<Item = GroupId>, enough: usize) 
 /// The most data that groups of these sizes hold `copies` times over. The `k` largest take at most one copy each, so
 /// the others must hold the remaining copies, and the tightest `k` decides.
 pub fn fit(groups: impl Iterator<Item = f64>, copies: usize) -> f64 {
-    let mut groups: smallvec::SmallVec<[f64; 32]> = groups.collect();
+    let mut groups: smallvec::SmallVec<f64, 32> = groups.collect();
     if copies == 0 || groups.len() < copies {
         return 0.0;
     }

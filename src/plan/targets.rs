@@ -23,7 +23,7 @@ pub fn aim(draft: &mut Draft) -> Vec<Option<Uneven>> {
     let mut layers = vec![Vec::<f64>::new(); draft.sites.len()];
     for lot in draft.lots() {
         let bytes = draft.size(lot) * draft.chunks(lot) as f64;
-        let mut seen = SmallVec::<[usize; 8]>::new();
+        let mut seen = SmallVec::<usize, 8>::new();
         for &disk in draft.disks(lot).iter().filter(|&&disk| takes_part(&draft[disk])) {
             let site = draft[disk].site;
             let depth = seen.iter().filter(|&&other| other == site).count();

@@ -34,7 +34,7 @@ pub struct Copy {
     pub promised: u64,
 }
 
-pub type Copies = SmallVec<[Copy; 2]>;
+pub type Copies = SmallVec<Copy, 2>;
 
 /// What a move must know to catch up with writers.
 #[derive(Default)]

@@ -44,7 +44,7 @@ impl Pool {
         placing: &Placing,
         margin: u64,
     ) -> Outcome<u32> {
-        let sums: SmallVec<[u32; 16]> = data.chunks(BLOCK).map(block_sum).collect();
+        let sums: SmallVec<u32, 16> = data.chunks(BLOCK).map(block_sum).collect();
         let run = first..first + sums.len() as u32;
         let state = &mut *chunk.state.lock();
         let added = self.make_way(state, run.clone(), placing, margin)?;

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-type Sums = SmallVec<[u32; 8]>;
+type Sums = SmallVec<u32, 8>;
 
 /// One read from the disks: the blocks, and the checksums that they had when it was planned.
 struct Errand {
@@ -81,7 +81,7 @@ impl Pool {
         // No copy has it all, but each block may be good on one of them.
         let mut patchwork = Pieces::default();
         for (block, sum) in errand.run.clone().zip(&errand.sums) {
-            let single = Errand { run: block..block + 1, sums: Sums::from_slice(&[*sum]) };
+            let single = Errand { run: block..block + 1, sums: Sums::from([*sum]) };
             patchwork.append(Box::pin(self.fetch_whole(reading, &single)).await?);
         }
         Ok(patchwork)
@@ -93,7 +93,7 @@ impl Pool {
             let data = self.read_copy(chunk.key, &sources[number], &errand.run, *lane).await?;
             data.chunks(BLOCK).map(block_sum).eq(errand.sums.iter().copied()).then_some(data).ok_or(Fault::Corrupt)
         };
-        let disks: SmallVec<[_; 2]> = sources.iter().map(|copy| &copy.disk).collect();
+        let disks: SmallVec<_, 2> = sources.iter().map(|copy| &copy.disk).collect();
         let mut failed = Vec::new();
         let outcome = on_any(&disks, verified, &mut failed).await;
         if !failed.is_empty() && chunk.state.lock().edits == *edits {
@@ -142,7 +142,7 @@ pub fn count_damage(key: ChunkKey, copy: &Copy, fault: Fault) {
     copy.disk.note_bad_chunk(copy.name(key), fault);
 }
 
-type Parts = SmallVec<[(u32, Pieces); 1]>;
+type Parts = SmallVec<(u32, Pieces), 1>;
 
 /// What is in memory, and what must be fetched. `None` if that takes checksums that are not loaded.
 fn plan(
@@ -150,16 +150,15 @@ fn plan(
     run: Run,
     lane: Lane,
     prefer: Option<DiskId>,
-) -> Option<(Reading<'_>, Parts, SmallVec<[Errand; 1]>)> {
+) -> Option<(Reading<'_>, Parts, SmallVec<Errand, 1>)> {
     let state = chunk.state.lock();
     let (mut stored, mut parts) = (state.blocks.within(run.clone()), Parts::new());
     for (held, data) in state.held.within(run) {
         parts.push((held.start, data.into()));
         stored.remove(held);
     }
-    let errand = |run: Run| {
-        Some(Errand { sums: Sums::from_slice(&state.sums.as_ref()?[run.start as usize..run.end as usize]), run })
-    };
+    let errand =
+        |run: Run| Some(Errand { sums: Sums::from(&state.sums.as_ref()?[run.start as usize..run.end as usize]), run });
     let errands = stored.pieces((Buffer::LARGEST / BLOCK) as u32).into_iter().map(errand).collect::<Option<_>>()?;
     Some((Reading { chunk, sources: state.sources(prefer), edits: state.edits, lane }, parts, errands))
 }

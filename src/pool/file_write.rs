@@ -20,7 +20,7 @@ pub struct Incoming {
 
 impl Incoming {
     /// Makes the only copy that a write needs.
-    pub fn split(geometry: Geometry, mut offset: u64, mut data: &[u8]) -> SmallVec<[Incoming; 1]> {
+    pub fn split(geometry: Geometry, mut offset: u64, mut data: &[u8]) -> SmallVec<Incoming, 1> {
         let mut pieces = SmallVec::new();
         while !data.is_empty() {
             let to_border = (geometry.chunk_size() - offset % geometry.chunk_size()) as usize;
