@@ -53,7 +53,10 @@ impl Sentinel {
 }
 
 fn mount_image(path: &str) -> io::Result<OwnedFd> {
-    let device = LoopDevice::attach(File::options().read(true).write(true).open(path)?.as_fd())?;
+    let file = File::options().read(true).write(true).open(path)?;
+    // The loop driver of older kernels takes the size that the kernel has cached, which is 0 until someone asks.
+    file.metadata()?;
+    let device = LoopDevice::attach(file.as_fd())?;
     mount_unseen("ext4", &[("source", &device.path.to_string_lossy())])
 }
 
