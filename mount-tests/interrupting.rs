@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use crate::rig::command::signal;
+use rustix::fs::SeekFrom::{Data, Hole};
 
 /// A pool whose only copy of `file` is on a disk that has just begun to hang, with a write to it under way.
 fn hung_pool(rig: &Rig) -> (Disk, Pool) {
@@ -33,6 +34,22 @@ fn ctrl_c_ends_a_wait_and_what_was_interrupted_does_not_happen() {
         pool.run("sync").ok();
         assert_holds(&pool.join("old"), b"old");
         assert_eq!(read_cold(&pool.join("file")).unwrap().len(), MIB);
+    });
+}
+
+#[test]
+fn seeking_a_hole_does_not_wait_for_a_hung_disk() {
+    with_root(|rig| {
+        let (disk, pool) = hung_pool(rig);
+        // Not `fsync`, during which the kernel itself keeps every seek in that file waiting.
+        let mut syncer = pool.run("sync").daemon();
+        wait_until_it_waits(syncer.id());
+        let file = open(&pool.join("file"));
+        let seeker = thread::spawn(move || [Hole(0), Data(5)].map(|from| rustix::fs::seek(&file, from)));
+        let has_answered = crate::rig::holds_within(std::time::Duration::from_secs(10), || seeker.is_finished());
+        disk.tell("heal");
+        assert!(has_answered && syncer.wait().unwrap().success());
+        assert_eq!(seeker.join().unwrap(), [Ok(MIB as u64), Ok(5)]);
     });
 }
 

@@ -6,8 +6,9 @@ use super::serving::Server;
 use super::{atime, privileges};
 use crate::fs::Result;
 use crate::ids::Ino;
-use crate::io::Pieces;
+use crate::io::{self, Pieces};
 use crate::pool::{Attributes, Incoming, Seek};
+use futures_util::future::select_all;
 use rustix::io::Errno;
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -18,6 +19,8 @@ use std::time::Duration;
 const LEAST_COPY: u64 = 8 << 20;
 /// Bounds the wait for queued writes while some mapping is dirtied without a pause.
 const QUEUED_WRITES: Duration = Duration::from_secs(1);
+/// A seek that takes longer is waiting for some disk.
+const SEEK_PATIENCE: Duration = Duration::from_millis(100);
 
 pub async fn read(server: &Server, ino: Ino, offset: u64, len: usize) -> Result<Pieces> {
     let may_meet_hole = is_sparse(&server.fs.attributes(ino).await?);
@@ -67,8 +70,27 @@ pub async fn attributes(server: &Server, ino: Ino) -> Result<Attributes> {
     server.fs.attributes(ino).await
 }
 
+/// Rather than wait for a disk that does not answer, it calls the rest of the file data, which is always allowed.
+pub async fn seek(server: &Server, ino: Ino, offset: u64, target: Seek) -> Result<u64> {
+    let held_up = async {
+        io::sleep(SEEK_PATIENCE).await;
+        // A copy of a sparse file would lose its holes, so that is not done for a drive that may only be spinning up.
+        let for_good = server.fs.attributes(ino).await.is_ok_and(|found| is_sparse(&found));
+        let disks = server.fs.pool.members.disks();
+        select_all(disks.iter().map(|disk| Box::pin(disk.stalls(for_good)))).await;
+    };
+    if let Some(found) = io::either(seek_exactly(server, ino, offset, target), held_up).await {
+        return found;
+    }
+    match server.fs.attributes(ino).await?.inode.size {
+        size if offset >= size => Err(Errno::NXIO),
+        size if target == Seek::Hole => Ok(size),
+        _ => Ok(offset),
+    }
+}
+
 /// Tells of no hole before the kernel has given up its pages there.
-pub async fn seek(server: &Server, ino: Ino, mut offset: u64, target: Seek) -> Result<u64> {
+async fn seek_exactly(server: &Server, ino: Ino, mut offset: u64, target: Seek) -> Result<u64> {
     let fs = &server.fs;
     loop {
         let start = if target == Seek::Hole { fs.seek(ino, offset, target).await? } else { offset };
