@@ -27,6 +27,58 @@ fn assert_copies(pool: &Pool, expected: &[(&str, usize)]) {
     }
 }
 
+fn fill(pool: &Pool, names: &[&str]) {
+    for name in names {
+        fs::create_dir_all(pool.join(name).parent().unwrap()).unwrap();
+        write_synced(&pool.join(name), &bytes(1, MIB)).unwrap();
+    }
+}
+
+#[test]
+fn what_is_moved_takes_the_copies_of_its_new_directory() {
+    with_fuse(|rig| {
+        let mut pool = mixed_pool(rig);
+        fill(&pool, &["one/folder/deep/a", "one/folder/own", "one/file", "lowered", "one/x", "three/y"]);
+        write_synced(&pool.join("one/folder/packed"), &bytes(2, 20 * KIB)).unwrap();
+        set(&pool, "one/folder/own", "copies=1").ok();
+        bash(&pool.path, "mv one/folder .; mv one/file three; mv lowered one").ok();
+        let (cwd, exchange) = (rustix::fs::CWD, rustix::fs::RenameFlags::EXCHANGE);
+        rustix::fs::renameat_with(cwd, pool.join("one/x"), cwd, pool.join("three/y"), exchange).unwrap();
+        fill(&pool, &["folder/deep/later"]);
+        assert_copies(&pool, &[("folder/deep/a", 2), ("folder/deep/later", 2), ("folder/packed", 2)]);
+        assert_copies(&pool, &[("folder/own", 1), ("three/file", 3), ("one/lowered", 1), ("one/x", 1), ("three/y", 3)]);
+
+        // The work outlasts a pause and the mount.
+        pool.run("pause").ok();
+        bash(&pool.path, "mv folder three").ok();
+        pool.remount("");
+        pool.run("resume").ok();
+        assert_copies(&pool, &[("three/folder/deep/a", 3)]);
+        assert_holds(&pool.join("three/folder/deep/a"), &bytes(1, MIB));
+        pool.assert_sound();
+    });
+}
+
+#[test]
+fn a_linked_file_gets_the_most_that_its_directories_ask_for() {
+    with_fuse(|rig| {
+        let pool = mixed_pool(rig);
+        fill(&pool, &["one/raised", "kept", "three/folder/shared", "three/folder/twice"]);
+        let script = "ln one/raised three/; ln kept link; mv link one/
+            ln three/folder/shared .; ln three/folder/twice three/folder/again; mv three/folder one/";
+        bash(&pool.path, script).ok();
+        assert_copies(&pool, &[("one/raised", 3), ("kept", 2), ("shared", 2), ("one/folder/twice", 1)]);
+        set(&pool, "one", "copies=1").ok();
+        assert_copies(&pool, &[("one/raised", 3), ("kept", 2), ("shared", 2)]);
+
+        fs::remove_file(pool.join("three/raised")).unwrap();
+        assert_copies(&pool, &[("one/raised", 3)]);
+        set(&pool, "one", "copies=1").ok();
+        set(&pool, "", "copies=1").ok();
+        assert_copies(&pool, &[("one/raised", 1), ("kept", 1), ("shared", 1)]);
+    });
+}
+
 #[test]
 fn set_says_what_it_costs_and_a_dry_run_changes_nothing() {
     with_fuse(|rig| {

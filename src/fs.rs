@@ -6,6 +6,7 @@
 mod acl;
 mod attributes;
 mod contents;
+mod copies;
 mod names;
 mod protection;
 mod references;
@@ -36,11 +37,12 @@ pub type Result<T = ()> = std::result::Result<T, Errno>;
 pub struct Fs {
     pub pool: Arc<Pool>,
     references: Mutex<references::References>,
+    tell_of_new_copies: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Fs {
     pub fn new(pool: Arc<Pool>) -> Fs {
-        Fs { pool, references: Mutex::default() }
+        Fs { pool, references: Mutex::default(), tell_of_new_copies: Box::new(|| ()) }
     }
 
     async fn node(&self, ino: Ino) -> Result<Arc<Node>> {

@@ -106,7 +106,9 @@ impl Engine {
         let message = format!("the pool is being mounted at {}", Text::from_path(&plan.mountpoint));
         jobs.pool.members.shared.events.record(Event::info(Kind::Pool, message));
         jobs.start();
-        match Mount::new(Fs::new(jobs.pool.clone()), &plan.mountpoint, &plan.options) {
+        let told = jobs.clone();
+        let fs = Fs::new(jobs.pool.clone()).on_new_copies(move || told.note_new_copies());
+        match Mount::new(fs, &plan.mountpoint, &plan.options) {
             Ok(mount) => Ok(Engine { jobs, mount }),
             Err(error) => close(&jobs).and(Err(Error::Mount(Text::from_path(&plan.mountpoint), error))),
         }

@@ -1,7 +1,7 @@
 //! Directories: finding, listing, making and removing names.
 
 use super::protection::{require_extensible, require_unprotected};
-use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl};
+use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl, copies};
 use crate::ids::Ino;
 use crate::io::begin_change;
 use crate::meta::{Entry, Inode, Kind, Listing, Row, Time, Transaction};
@@ -116,6 +116,8 @@ impl Fs {
 
         begin_change()?;
         let mut transaction = self.pool.meta.begin();
+        // The directory's number may have changed, and been passed down, since it was read above.
+        inode.copies = parent.read(|parent| parent.copies);
         let node = self.pool.create_node(&mut transaction, inode, &new.target);
         for (name, value) in xattrs {
             transaction.put_bytes(Row::Xattr.of(node.ino).bytes(name), &value);
@@ -148,6 +150,10 @@ impl Fs {
         }
         attach(&mut transaction, &parent, name, &node, None, Time::now());
         self.remember(ino);
+        if copies::follow(&mut transaction, &parent, &node) {
+            drop(transaction);
+            (self.tell_of_new_copies)();
+        }
         Ok(node.attributes())
     }
 

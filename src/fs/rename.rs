@@ -2,7 +2,7 @@
 
 use super::names::{attach, detach, inherit, require_removable};
 use super::protection::{require_extensible, require_unprotected};
-use super::{Caller, Fs, NewNode, Result};
+use super::{Caller, Fs, NewNode, Result, copies};
 use crate::ids::Ino;
 use crate::io::begin_change;
 use crate::meta::{Inode, Kind, Time};
@@ -64,6 +64,14 @@ impl Fs {
             let whiteout = self.pool.create_node(&mut transaction, Inode { links: 1, ..inode }, &[]);
             let vacated = Some(entry.position).filter(|old| from.0 != to.0 || position != Some(*old));
             attach(&mut transaction, &old_parent, from.1, &whiteout, vacated, now);
+        }
+        let mut has_new_copies = copies::follow(&mut transaction, &new_parent, &node);
+        if let Some((_, other)) = target.as_ref().filter(|_| how.exchange) {
+            has_new_copies |= copies::follow(&mut transaction, &old_parent, other);
+        }
+        drop(transaction);
+        if has_new_copies {
+            (self.tell_of_new_copies)();
         }
         let moved = [Some(node), target.filter(|_| how.exchange).map(|(_, other)| other)].into_iter().flatten();
         Ok(moved

@@ -54,6 +54,8 @@ pub struct Board {
     /// The mover does not plan again before this, unless the situation changes.
     pub retry_at: Option<Instant>,
     pub is_moving: bool,
+    /// Counts the changes to numbers of copies, so that none is missed by a search that finds nothing to pass down.
+    pub copies_changed: u64,
     /// The last cause that was logged for stuck work, so that retries do not repeat it.
     logged_stuck: Option<String>,
     /// Why the last change to the metadata's replicas failed.

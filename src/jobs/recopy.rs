@@ -1,10 +1,13 @@
 //! Passing a directory's number of copies down to everything below it. The mover then makes or drops the copies.
 
-use super::{Again, Jobs};
+mod linked;
+
+use super::{Again, Job, Jobs};
 use crate::disk::{Fault, Lane, Outcome, Pace};
 use crate::ids::Ino;
-use crate::meta::{Kind, Listing, Row, decode};
+use crate::meta::{Inode, Key, Kind, Listing, Row, decode};
 use crate::pool::Node;
+use bytes::Bytes;
 use std::sync::atomic::Ordering::SeqCst;
 
 const BATCH: usize = 256;
@@ -17,24 +20,42 @@ impl Jobs {
             let mut transaction = self.pool.meta.begin();
             node.update(&mut transaction, |inode| (inode.copies, inode.copies_pinned) = (copies, true));
             transaction.put(Row::Recopy.of(node.ino), &());
-            self.recopy_due.store(true, SeqCst);
         }
+        self.note_new_copies();
         self.pool.meta.flush_all().await
+    }
+
+    /// Comes after an inode has been given another number, and a row that says so.
+    pub fn note_new_copies(&self) {
+        let mut board = self.board.lock();
+        board.copies_changed += 1;
+        self.recopy_due.store(true, SeqCst);
+        drop(board);
+        self.bells[Job::Recopy as usize].ring();
+    }
+
+    fn recopy_must_rest(&self) -> bool {
+        self.pool.stopping.is_set() || self.pool.members.roster().paused
     }
 
     pub(super) async fn recopy(&self) -> Again {
         let meta = &self.pool.meta;
+        let unless_aside = |key: &Key, _: &Bytes| (!linked::is_aside(key)).then(|| key.last_ino()).transpose();
         while self.recopy_due.load(SeqCst) {
-            let (mut rows, before) = (meta.scan(Row::Recopy.key()).in_lane(LANE), self.commanding.lock().await);
-            let mut batch = rows.take(BATCH, |key, _| key.last_ino()).await?;
-            self.recopy_due.store(!batch.is_empty(), SeqCst);
-            drop(before);
-            while !batch.is_empty() {
-                if self.pool.stopping.is_set() || self.pool.members.roster().paused {
-                    return Ok(None);
-                }
+            let changes = self.board.lock().copies_changed;
+            let mut rows = meta.scan(Row::Recopy.key()).in_lane(LANE);
+            let mut batch = rows.take(BATCH, unless_aside).await?;
+            if batch.is_empty() {
+                let board = self.board.lock();
+                self.recopy_due.store(board.copies_changed != changes, SeqCst);
+            } else if self.recopy_must_rest() {
+                return Ok(None);
+            } else if batch[0].is_none() {
+                self.lower_linked_files().await?;
+            }
+            while batch.first().is_some_and(Option::is_some) && !self.recopy_must_rest() {
                 let mut passed = Vec::new();
-                for ino in batch {
+                for ino in batch.into_iter().flatten() {
                     passed.push((ino, self.pass_down(ino).await?));
                 }
                 self.pool.pack_all().await?;
@@ -45,8 +66,9 @@ impl Jobs {
                         transaction.delete(Row::Recopy.of(ino));
                     }
                 }
-                batch = rows.take(BATCH, |key, _| key.last_ino()).await?;
+                batch = rows.take(BATCH, unless_aside).await?;
                 self.board.lock().retry_at = None;
+                self.bells[Job::Mover as usize].ring();
             }
         }
         Ok(None)
@@ -67,13 +89,24 @@ impl Jobs {
         while kind == Kind::Directory
             && let Some((_, listing)) = entries.next().await?
         {
-            let Listing { ino, kind: kind @ (Kind::File | Kind::Directory), .. } = decode(&listing)? else { continue };
+            let Listing { ino, kind: Kind::File | Kind::Directory, .. } = decode(&listing)? else { continue };
             let Ok(child) = self.pool.node(ino).await else { continue };
-            if child.read(|inode| !inode.copies_pinned && (inode.copies != copies || kind == Kind::Directory)) {
-                self.pool.meta.admit().await?;
-                let mut transaction = self.pool.meta.begin();
-                child.update(&mut transaction, |inode| inode.copies = copies);
-                transaction.put(Row::Recopy.of(ino), &());
+            self.pool.meta.admit().await?;
+            let mut transaction = self.pool.meta.begin();
+            let asked = node.read(|inode| inode.copies);
+            let Inode { kind, links, parent, copies, copies_pinned, .. } = child.read(Inode::clone);
+            match kind {
+                _ if copies_pinned => {}
+                // It has moved since it was listed, and follows its new directory.
+                Kind::Directory if parent != node.ino => {}
+                Kind::File if copies == asked => {}
+                Kind::File if copies > asked && (links > 1 || parent != node.ino) => {
+                    linked::put_aside(&mut transaction, ino)
+                }
+                _ => {
+                    child.update(&mut transaction, |inode| inode.copies = asked);
+                    transaction.put(Row::Recopy.of(ino), &());
+                }
             }
         }
         Ok(Some(copies))
