@@ -112,3 +112,16 @@ fn a_forced_removal_shows_the_dead_disk_as_emptied() {
         assert!(dead.used_before >= MIB as u64 && dead.used_after == 0, "{dead:?}");
     });
 }
+
+#[test]
+fn a_folder_with_one_copy_does_not_keep_the_pool_from_mounting_without_a_disk() {
+    with_fuse(|rig| {
+        let mut pool = mixed_pool(rig);
+        fill(&pool, &["one/a", "one/b", "c"]);
+        pool.unmount();
+        unplug(&pool.disks[2]);
+        pool.mount("");
+        assert_holds(&pool.join("c"), &bytes(1, MIB));
+        assert!(pool.status().chunks_unavailable > 0);
+    });
+}

@@ -4,7 +4,7 @@ use crate::prelude::*;
 use rustix::fs::{FallocateFlags, fallocate};
 
 /// Writes until a write itself fails for want of space. What was accepted must then reach the disks.
-fn fill(path: &Path) -> u64 {
+pub fn fill(path: &Path) -> u64 {
     let (mut file, block) = (open(path), bytes(1, 128 * KIB));
     let refusal = std::iter::repeat_with(|| file.write_all(&block)).find(Result::is_err);
     assert_errno(refusal.unwrap(), libc::ENOSPC);

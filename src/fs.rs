@@ -60,9 +60,6 @@ impl Fs {
     /// Comes before any change that takes more space in the metadata.
     async fn admit_growth(&self) -> Result {
         self.pool.meta.admit().await?;
-        if self.pool.require_metadata_room().is_err() {
-            Box::pin(self.pool.reclaim(None)).await?;
-        }
-        Ok(self.pool.require_metadata_room()?)
+        Ok(self.pool.require_metadata_room().await?)
     }
 }

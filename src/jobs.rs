@@ -12,6 +12,7 @@ mod drives;
 mod error;
 mod extract;
 mod forecast;
+mod headroom;
 mod holdings;
 mod inquiry;
 mod keeper;
@@ -173,6 +174,7 @@ impl Jobs {
     /// For a pool whose jobs were not started: does all that is due, here and now. A job that fails stops no other.
     pub async fn catch_up(self: &Arc<Self>) -> Outcome {
         let mut outcome = Ok(());
+        self.board.lock().retry_at = None;
         for job in Job::ALL {
             outcome = outcome.and(self.step(job).await.map(drop));
         }

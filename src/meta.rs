@@ -4,18 +4,28 @@
 //! store beside each log. Recovery is opening a store and replaying the log.
 
 mod commit;
+mod correction;
+mod deferring;
 mod frame;
 mod key;
+mod log;
+mod lost;
 mod overlay;
 mod pages;
 mod rebuild;
 mod records;
 mod recovery;
+mod replay;
 mod replica;
+mod store;
 mod table;
 mod transaction;
+mod view;
 
 pub use key::{Key, Row};
+pub use lost::Lost;
 pub use records::{Body, ChunkRecord, Counters, Entry, Inode, Kind, Listing, Time, decode};
+pub use recovery::Expected;
+pub use replica::REPLICA_FILES;
 pub use table::{Cursor, Meta};
 pub use transaction::{Stamp, Transaction};

@@ -7,6 +7,7 @@ mod chunk;
 mod chunk_change;
 mod chunk_load;
 mod chunk_read;
+mod clocks;
 mod damage;
 mod file_read;
 mod file_shape;
@@ -14,6 +15,7 @@ mod file_write;
 mod held;
 mod history;
 mod memory;
+mod mending;
 mod moves;
 mod node;
 mod open;
@@ -23,16 +25,20 @@ mod publish;
 mod read_ahead;
 mod reclaim;
 mod registry;
+mod restorer;
+mod shortage;
 mod small_file;
 mod space;
 mod stall;
 mod survey;
+mod sweep;
 mod upkeep;
 mod write_back;
 
 pub use file_shape::Seek;
 pub use file_write::Incoming;
 pub use history::History;
+pub use mending::Mending;
 pub use moves::{Order, Staged};
 pub use node::{Attributes, Node};
 pub use open::{Access, OpenError};
@@ -52,6 +58,7 @@ pub struct Pool {
     pub members: Arc<Members>,
     pub meta: Arc<Meta>,
     pub history: History,
+    pub restorer: restorer::Restorer,
     pub workers: Arc<Workers>,
     pub geometry: Geometry,
     /// Blocks that a crash left with no checksum to compare with.

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 pub enum Kind {
     Ext4,
     Xfs,
-    #[allow(dead_code, reason = "the benchmarks share this rig")]
     Btrfs,
     /// ext4 on a simulated drive, which takes [`Disk::tell`].
     Simulated,

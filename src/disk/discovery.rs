@@ -34,6 +34,11 @@ pub enum DiscoveryError {
          `keelfs extract`, unmount its disks, and mount the other with `-o degraded`"
     )]
     Split(Text, Text),
+    #[error(
+        "{newer} has newer data than {older}, which was mounted without it, and keelfs never merges them; save what \
+         you need of {older} with `keelfs extract`, unmount it, and mount {newer} with `-o degraded`"
+    )]
+    Overtaken { older: Text, newer: Text },
     #[error("{0} is in use: its pool is mounted already, or being checked; `keelfs unmount` it first")]
     InUse(Text),
 }

@@ -15,6 +15,8 @@ pub enum Fault {
     Corrupt,
     #[error("a file of the pool is missing from its disk")]
     Vanished,
+    #[error("a file of the pool is older than what was last written to it")]
+    Stale,
     #[error("no space is left")]
     NoSpace,
     #[error("the pool is read-only")]

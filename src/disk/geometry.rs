@@ -69,6 +69,11 @@ impl Geometry {
         (self.chunk_size / 4).min(128 * KIB) as usize
     }
 
+    /// A write this long is worth allocating in one piece, and worth the seek that its head costs.
+    pub fn long_write(self) -> usize {
+        (self.chunk_size / 2).min(MIB) as usize
+    }
+
     /// Cuts a range of a file at chunk borders: each chunk's index, and the bytes within it.
     pub fn spans(self, range: Range<u64>) -> impl Iterator<Item = (u64, Range<usize>)> + Send {
         let size = self.chunk_size;

@@ -53,6 +53,8 @@ pub struct Ledger {
     promised: u64,
     /// Writes in memory, overwrites included: on some filesystems they too need room.
     backed: u64,
+    /// What the metadata has taken from the ballast since that last had its full size.
+    overdrawn: u64,
     /// The pool's chunk files, promises included.
     chunk_bytes: u64,
     pub metadata_bytes: u64,
@@ -108,6 +110,18 @@ impl Ledger {
         if self.holds_replica { (self.usage().reserve / 8 * 3).min(MOST_FOR_METADATA) } else { FOR_LABELS }
     }
 
+    /// What accepted data must leave of the ballast. The share that the metadata has used is no longer kept for it.
+    pub(super) fn floor_for_data(&mut self) -> u64 {
+        self.overdraw(0);
+        self.ballast_floor().saturating_sub(self.overdrawn).max(self.ballast_floor() / 4)
+    }
+
+    /// The metadata is about to take `bytes` of the ballast.
+    pub(super) fn overdraw(&mut self, bytes: u64) {
+        let spare = self.ballast.checked_sub(self.ballast_needed(0));
+        self.overdrawn = spare.map_or(self.overdrawn + bytes, |spare| bytes.saturating_sub(spare));
+    }
+
     /// The ballast that it takes to hold `more` bytes of writes beside those in memory. The filesystem needs a share.
     pub(super) fn ballast_needed(&self, more: u64) -> u64 {
         self.ballast_floor() + LEAST_WINDOW.max((self.backed + more) / 16 * 17 + 256 * KIB)
@@ -129,6 +143,10 @@ impl Ledger {
     /// Whether the ballast can hold `more` bytes of writes.
     pub fn can_back(&self, more: u64) -> bool {
         self.ballast >= self.ballast_needed(more)
+    }
+
+    pub fn is_backing(&self) -> bool {
+        self.backed > 0
     }
 
     /// A share of the writes in memory has gone from `old` bytes to `new`.
@@ -182,6 +200,17 @@ mod tests {
         assert!(ledger.can_back(9 * MIB) && !ledger.can_back(10 * MIB));
         ledger.back(0, 9 * MIB);
         assert!(!ledger.can_back(MIB));
+    }
+
+    #[test]
+    fn accepted_data_keeps_its_share_when_the_metadata_has_used_its_own() {
+        let mut ledger = sampled(0, 8 * MIB);
+        assert_eq!(ledger.floor_for_data(), 6 * MIB);
+        ledger.overdraw(3 * MIB);
+        ledger.ballast = 5 * MIB;
+        assert_eq!(ledger.floor_for_data(), 3 * MIB);
+        ledger.ballast = 8 * MIB;
+        assert_eq!(ledger.floor_for_data(), 6 * MIB);
     }
 
     #[test]

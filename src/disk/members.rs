@@ -82,6 +82,11 @@ impl Members {
         Serial(self.next_serial.fetch_add(1, Ordering::Relaxed))
     }
 
+    /// No earlier mount has handed out this or any later one.
+    pub fn first_serial(&self) -> Serial {
+        Serial(self.next_serial.load(Ordering::Relaxed) >> SERIAL_BITS << SERIAL_BITS)
+    }
+
     pub fn roster(&self) -> Arc<Roster> {
         self.roster.read().clone()
     }

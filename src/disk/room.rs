@@ -53,7 +53,11 @@ impl Disk {
                 ledger => (ledger.ballast_needed(more), ledger.ballast_wanted(more)),
             };
             let size = ballast.grow(&*folder.volume, least, most)?;
-            disk.ledger.lock().ballast = size;
+            let ledger = &mut *disk.ledger.lock();
+            ledger.ballast = size;
+            if size < least {
+                ledger.note_full();
+            }
             Ok(size >= least)
         });
         taken.await?.then_some(()).ok_or(Fault::NoSpace)
@@ -61,9 +65,14 @@ impl Disk {
 
     /// Frees ballast for accepted data that the disk has refused. Returns whether there was any.
     pub async fn spend_room(self: &Arc<Self>, bytes: u64) -> bool {
-        let (disk, floor) = (self.clone(), self.ledger.lock().ballast_floor());
+        let (disk, floor) = (self.clone(), self.ledger.lock().floor_for_data());
         let spend = move |folder: &Folder| Ok(disk.release_ballast(folder, bytes.max(FIRST_RELEASE), floor));
         self.perform(Kind::Call, Lane::Foreground, spend).await == Ok(true)
+    }
+
+    fn release_for_metadata(&self, folder: &Folder, bytes: u64) -> bool {
+        self.ledger.lock().overdraw(bytes);
+        self.release_ballast(folder, bytes, 0)
     }
 
     fn release_ballast(&self, folder: &Folder, bytes: u64, floor: u64) -> bool {
@@ -83,7 +92,7 @@ impl Disk {
             let outcome = call();
             let (Err(error), Ok(folder)) = (&outcome, self.folder()) else { return outcome };
             match Fault::from(error) {
-                Fault::NoSpace if self.release_ballast(&folder, FIRST_RELEASE << tries.min(20), 0) => {}
+                Fault::NoSpace if self.release_for_metadata(&folder, FIRST_RELEASE << tries.min(20)) => {}
                 fault if fault.is_process_limit() && tries < DESCRIPTOR_TRIES => {
                     folder.close_idle_files();
                     std::thread::sleep(descriptor_rest(tries));

@@ -80,6 +80,7 @@ impl Member {
     /// What `disk clear` resets: everything that is held against the disk until the operator has seen it.
     pub fn clear(&mut self) {
         self.damaged = false;
+        self.unswept |= std::mem::take(&mut self.keeps_unlisted);
     }
 }
 

@@ -13,8 +13,6 @@ use std::sync::Arc;
 pub const SETUID: u16 = 0o4000;
 pub const SETGID: u16 = 0o2000;
 pub const GROUP_EXECUTE: u16 = 0o010;
-/// `.` and `..` take the positions before it.
-const FIRST_POSITION: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caller {
@@ -124,7 +122,7 @@ impl Fs {
         }
         self.remember(node.ino);
         match name {
-            Some(name) => attach(&mut transaction, &parent, name, &node, None, node.read(|inode| inode.born)),
+            Some(name) => parent.attach(&mut transaction, name, &node, None, node.read(|inode| inode.born)),
             None => self.orphan(&mut transaction, node.ino),
         }
         Ok(node.attributes())
@@ -148,7 +146,7 @@ impl Fs {
         if node.read(|inode| inode.links) == 1 {
             self.adopt(&mut transaction, ino);
         }
-        attach(&mut transaction, &parent, name, &node, None, Time::now());
+        parent.attach(&mut transaction, name, &node, None, Time::now());
         self.remember(ino);
         if copies::follow(&mut transaction, &parent, &node) {
             drop(transaction);
@@ -207,32 +205,6 @@ pub(super) fn require_removable(node: &Node, as_directory: bool) -> Result {
         ((true, 1..), true) => Err(Errno::NOTEMPTY),
         _ => Ok(()),
     }
-}
-
-/// Enters a name: last, or at the position of one that it replaces, so that a listing under way misses neither.
-pub(super) fn attach(
-    transaction: &mut Transaction<'_>,
-    parent: &Node,
-    name: &[u8],
-    node: &Node,
-    position: Option<u64>,
-    now: Time,
-) {
-    let kind = node.read(|inode| inode.kind);
-    let position = parent.update(transaction, |parent| {
-        (parent.size, parent.modified, parent.changed) = (parent.size + 1, now, now);
-        parent.links = parent.links.saturating_add((kind == Kind::Directory).into());
-        position.unwrap_or_else(|| {
-            parent.last_position = (parent.last_position + 1).max(FIRST_POSITION);
-            parent.last_position
-        })
-    });
-    node.update(transaction, |inode| (inode.parent, inode.position, inode.changed) = (parent.ino, position, now));
-    transaction.put(Row::Name.of(parent.ino).bytes(name), &Entry { ino: node.ino, position });
-    transaction.put(
-        Row::Listing.of(parent.ino).number(position),
-        &Listing { ino: node.ino, kind, name: Bytes::copy_from_slice(name) },
-    );
 }
 
 pub(super) fn detach(

@@ -1,6 +1,6 @@
 //! Renaming, in all its forms. Each is one transaction.
 
-use super::names::{attach, detach, inherit, require_removable};
+use super::names::{detach, inherit, require_removable};
 use super::protection::{require_extensible, require_unprotected};
 use super::{Caller, Fs, NewNode, Result, copies};
 use crate::ids::Ino;
@@ -52,18 +52,18 @@ impl Fs {
         if let Some((other_entry, other)) = &target {
             detach(&mut transaction, &new_parent, to.1, other, other_entry.position, now);
             match how.exchange {
-                true => attach(&mut transaction, &old_parent, from.1, other, Some(entry.position), now),
+                true => old_parent.attach(&mut transaction, from.1, other, Some(entry.position), now),
                 false => self.drop_link(&mut transaction, other, now),
             }
         }
         // Within its directory a file keeps its place, so that a listing under way shows it once.
         let position = target.as_ref().map(|(other, _)| other.position).or((from.0 == to.0).then_some(entry.position));
-        attach(&mut transaction, &new_parent, to.1, &node, position, now);
+        new_parent.attach(&mut transaction, to.1, &node, position, now);
         if let Some(caller) = how.whiteout {
             let inode = inherit(&old_parent, &NewNode { kind: Kind::CharDevice, caller, ..NewNode::default() });
             let whiteout = self.pool.create_node(&mut transaction, Inode { links: 1, ..inode }, &[]);
             let vacated = Some(entry.position).filter(|old| from.0 != to.0 || position != Some(*old));
-            attach(&mut transaction, &old_parent, from.1, &whiteout, vacated, now);
+            old_parent.attach(&mut transaction, from.1, &whiteout, vacated, now);
         }
         let mut has_new_copies = copies::follow(&mut transaction, &new_parent, &node);
         if let Some((_, other)) = target.as_ref().filter(|_| how.exchange) {

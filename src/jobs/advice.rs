@@ -1,9 +1,10 @@
 //! What a status means, in sentences, and the command to run next.
 
 use super::seating::count_groups;
-use super::{Jobs, drives};
-use crate::disk::Disk;
+use super::{Jobs, drives, headroom};
+use crate::disk::{Disk, Member};
 use crate::report::{DiskState, DiskStatus, IoMode, Status, WorkKind};
+use crate::units::show_size;
 
 /// A note, and the command that it calls for.
 type Advice = (String, Option<String>);
@@ -63,6 +64,37 @@ impl Jobs {
             );
             advice.push(calling_for("keelfs unmount POOL", &note));
         }
+        let roster = self.pool.members.roster();
+        for Member { path, .. } in roster.members.iter().filter(|member| member.ahead) {
+            let note = format!(
+                "{path} has newer data than the pool as it is mounted. Copy out what was written since, unmount the \
+                 pool and its other disks, and mount {path} with `-o degraded`."
+            );
+            advice.push(calling_for("keelfs unmount POOL", &note));
+        }
+        if self.pool.is_starved() {
+            let note =
+                "Written data is waiting in memory for room, and new writes are refused. Free space on the disks.";
+            advice.push((note.into(), None));
+        }
+        if let Some(Member { path, .. }) = roster.members.iter().find(|member| member.keeps_unlisted) {
+            let note = "Some metadata was lost on every replica, so files may be missing or older than they were. Chunk \
+                        files that nothing lists are kept, and `keelfs extract` saves them. Then clear each disk.";
+            advice.push(calling_for(&format!("keelfs disk clear POOL {path}"), note));
+        }
+        for Member { path, .. } in roster.members.iter().filter(|member| member.behind) {
+            advice.push((
+                format!("{path} has gone back in time. Its copies do not count until they are verified."),
+                None,
+            ));
+        }
+        for disk in self.pool.members.disks().iter().filter(|disk| self.has_lost_files(disk)) {
+            let note = format!("Files were deleted from .keelfs on {}. Stop whatever deletes there.", disk.path());
+            advice.push((note, None));
+        }
+        if self.lacks_replicas() {
+            advice.push(("The metadata lacks a sound replica.".into(), None));
+        }
         if let chunks @ 1.. = status.chunks_unavailable {
             advice.push((format!("{chunks} chunks have no copy at hand, and cannot be read."), None));
         }
@@ -94,6 +126,13 @@ impl Jobs {
             remarks.push(format!(
                 "A crash left {blocks} overwritten blocks with no checksum to compare with; they were accepted."
             ));
+        }
+        let roster = self.pool.members.roster();
+        if let Some((largest, lack)) = headroom::shortfall_without_largest(&self.pool.snapshot(&roster), status.copies)
+            && status.chunks_at_risk == 0
+        {
+            let (path, lack) = (&roster.members[largest].path, show_size(lack));
+            remarks.push(format!("If {path} died, the other disks would lack {lack} to make its copies again."));
         }
         let limit = self.board.lock().limit;
         remarks.extend(limit.map(|limit| limit.describe(|disk| self.pool.members.disk(disk).path().to_string())));

@@ -19,12 +19,18 @@ impl Jobs {
     pub(super) fn backlog(&self) -> Vec<Work> {
         let (pool, members) = (&self.pool, &self.pool.members);
         // In the order in which one phase hands over to the next, so that none falls between two looks.
-        let is_recovering = !self.unswept().is_empty();
-        let is_repairing = self.recopy_due.load(SeqCst) || self.replica_step().is_some();
+        let is_recovering = pool.restorer.has_work(pool)
+            || (pool.has_uncounted_disks() && !members.roster().paused)
+            || !self.unswept().is_empty();
+        let changes_replicas = self.replicas_need_work();
+        let mends_replicas = changes_replicas && (self.lacks_replicas() || !pool.meta.lost().is_empty());
+        let is_repairing = self.recopy_due.load(SeqCst) || mends_replicas;
         let has_wrong_count = self.lacking_copies() > 0 || self.has_surplus_copies();
         let (roster, situation) = (members.roster(), self.situation());
         let is_leaving = |disk: &Arc<Disk>| roster.member(disk.id).is_none_or(|member| member.leaving);
         let is_removing = members.disks().iter().any(is_leaving);
+
+        let moves_replica = changes_replicas && !mends_replicas && !is_removing;
 
         let board = self.board.lock();
         let is_settling = board.is_settling || (board.recovered_in != situation && !pool.unsettled_chunks().is_empty());
@@ -32,7 +38,7 @@ impl Jobs {
             (WorkKind::Recovery, is_recovering || is_settling),
             (WorkKind::Repair, is_repairing || has_wrong_count),
             (WorkKind::Removal, is_removing),
-            (WorkKind::Rebalance, roster.exact_round || members.roster().exact_round),
+            (WorkKind::Rebalance, roster.exact_round || members.roster().exact_round || moves_replica),
         ];
         let due = due.into_iter().filter(|(_, is_due)| *is_due && !pool.is_read_only());
         let mut work: BTreeMap<_, _> = due.map(|(kind, _)| (kind, Work { kind, ..Work::default() })).collect();
@@ -40,10 +46,10 @@ impl Jobs {
 
         // A removal that waits for a repair is stuck with it.
         let cause = work.values().find_map(|work| work.stuck.clone());
-        let cause = cause.or(board
-            .replica_trouble
-            .filter(|_| is_repairing)
-            .map(|fault| format!("the metadata cannot be copied: {fault}; free space, or add a disk")));
+        let cause = cause.or(board.replica_trouble.filter(|_| changes_replicas).map(|fault| {
+            let remedy = if fault.is_shortage() { "free space" } else { "mend the disks" };
+            format!("the metadata cannot be copied: {fault}; {remedy}, or add a disk")
+        }));
         for work in work.values_mut().filter(|work| work.kind != WorkKind::Scrub) {
             work.stuck = match work.kind {
                 _ if roster.paused => Some("background work is paused; run `keelfs resume POOL`".into()),
@@ -59,6 +65,8 @@ impl Jobs {
                     Some("writes are waiting for a disk that does not answer; wait for that disk, or remove it".into())
                 }
                 WorkKind::Repair if is_repairing && board.replica_trouble.is_none() => None,
+                WorkKind::Rebalance if moves_replica && board.replica_trouble.is_some() => cause.clone(),
+                WorkKind::Removal if changes_replicas && board.replica_trouble.is_none() => None,
                 WorkKind::Repair | WorkKind::Removal => work.stuck.take().or(cause.clone()),
                 _ => None,
             };

@@ -29,6 +29,8 @@ pub fn kind_of(urgency: Urgency) -> WorkKind {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Situation {
     pub epoch: u64,
+    /// Deleting a damaged file may free work that was stuck on it.
+    pub damage_cleared: u64,
     pub standings: Vec<Standing>,
 }
 

@@ -47,7 +47,7 @@ pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blue
         .map_err(|error| drives::explain(&members, &roster, error))?;
     seating::seat(&mut roster, &views);
     let mut replicas = Vec::new();
-    while let Some(Step::Add(disk)) = next_step(&views, &replicas, 0) {
+    while let Some(Step::Add(disk)) = next_step(&views, &replicas, 0, blueprint.copies) {
         replicas.push((disk, false));
     }
     roster.replicas = replicas.into_iter().map(|(disk, _)| disk).collect();

@@ -5,7 +5,7 @@ mod skipped;
 pub(super) use skipped::Skipped;
 
 use super::Error;
-use super::reassemble::{gather, reassemble};
+use super::reassemble::{gather, reassemble, reassemble_unlisted};
 use crate::disk::{Fault, Outcome};
 use crate::ids::Ino;
 use crate::io::{BLOCK, Host, Workers};
@@ -24,6 +24,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 const STEP: u64 = 1 << 20;
+/// Where the chunks go that have lost their records. The pool's own number keeps it apart from users' names.
+const UNLISTED: &str = "unlisted-";
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 type Written<T = ()> = std::io::Result<T>;
@@ -62,6 +64,20 @@ pub fn extract(
     skipped.add_to(&mut report);
     if unset > 0 {
         report.notes.push(format!("{unset} owners, modes or attributes could not be set here; root can set more."));
+    }
+    let roster = pool.members.roster();
+    if !pool.meta.lost().is_empty() || roster.members.iter().any(|member| member.keeps_unlisted) {
+        let folder = into.join(format!("{UNLISTED}{}", roster.pool));
+        let (files, folder) = (reassemble_unlisted(&pool, &folder).map(|saved| saved.files), Text::from_path(folder));
+        match files {
+            Ok(0) => {}
+            Ok(files) => report.notes.push(format!(
+                "Some metadata is lost. What it no longer lists of {files} files is in {folder}, by inode number."
+            )),
+            Err(error) => {
+                report.notes.push(format!("Chunks that the metadata no longer lists were not saved: {error}"))
+            }
+        }
     }
     workers.block_on(pool.close())?;
     copied.map(|()| report).map_err(refuse)

@@ -39,10 +39,13 @@ impl Jobs {
         self.pool.meta.census().iter().any(|(class, _)| difference(&class.disks, &away).count() > class.wanted.into())
     }
 
-    /// The classes that have a copy on these disks, and none at hand elsewhere.
+    /// The classes that have a copy on these disks, and elsewhere none at hand that is beyond doubt.
     pub(super) fn classes_only_on(&self, disks: &[DiskId]) -> Vec<(Class, Tally)> {
-        let is_elsewhere =
-            |disk: &DiskId| !disks.contains(disk) && self.pool.members.disk(*disk).condition().is_reachable();
+        let is_elsewhere = |disk: &DiskId| {
+            !disks.contains(disk)
+                && self.pool.members.disk(*disk).condition().is_reachable()
+                && !self.pool.is_behind(*disk)
+        };
         let mut classes = self.pool.meta.census();
         classes.retain(|(class, _)| {
             class.disks.iter().any(|disk| disks.contains(disk)) && !class.disks.iter().any(is_elsewhere)

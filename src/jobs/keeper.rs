@@ -1,9 +1,8 @@
 //! Keeping the roster true, and taking back disks that return.
 
 use super::{Again, Job, Jobs};
-use crate::disk::{self, Condition, Found, Member, Outcome};
-use crate::events::{Kind, Level};
-use crate::ids::DiskId;
+use crate::disk::{self, Condition, DiscoveryError, Member, Outcome};
+use crate::events::{Event, Kind};
 use std::time::Duration;
 
 /// How often a missing disk is looked for, and a grace period checked.
@@ -19,7 +18,9 @@ impl Jobs {
         for member in &members.roster().members {
             let disk = members.disk(member.id);
             match disk.condition() {
-                Condition::Absent if !member.offline && !member.damaged => is_waiting |= !self.look_for(member).await?,
+                Condition::Absent if !member.offline && !member.damaged && !member.ahead => {
+                    is_waiting |= !self.look_for(member).await?
+                }
                 Condition::Hung => is_waiting = true,
                 // Nothing needs it any more, and it cannot be unmounted while it is held.
                 Condition::Damaged if !self.is_needed(member.id) => {
@@ -41,37 +42,28 @@ impl Jobs {
     /// Returns whether it is back.
     async fn look_for(&self, member: &Member) -> Outcome<bool> {
         let members = &self.pool.members;
+        let mut copies = Vec::new();
         for path in [member.path.to_path()].into_iter().chain(members.host.mountpoints()) {
             let Some(probe) = self.pool.stopping.unless_set(disk::probe(&members.shared, &members.host, &path)).await
             else {
-                break;
+                return Ok(false);
             };
-            if let Some(found) = probe.ok().filter(|found| found.is(member, &members.roster())) {
-                let _commanding = self.commanding.lock().await;
-                let is_awaited = members.roster().member(member.id).is_some_and(|member| !member.offline);
-                if is_awaited
-                    && members.disk(member.id).condition() == Condition::Absent
-                    && found.folder.try_lock().unwrap_or(false)
-                {
-                    return self.take_back(member.id, found).await.map(|()| true);
-                }
-            }
+            copies.extend(probe.ok().filter(|found| found.is(member, &members.roster())));
         }
-        Ok(false)
-    }
-
-    /// Its copies that are still listed are current, since a copy that missed a write was delisted. The rest is swept.
-    pub(super) async fn take_back(&self, id: DiskId, found: Found) -> Outcome {
-        let disk = self.pool.members.disk(id);
-        disk.attach(found.path.clone(), found.folder);
-        disk.record(Level::Info, Kind::Disk, "is back");
-        let _ = disk.unless_hung(disk.measure()).await;
-        self.pool
-            .members
-            .change(|roster| {
-                roster.edit(id, |member| member.drives = found.drives);
-                roster.edit(id, |member| (member.path, member.offline, member.unswept) = (found.path, false, true))
-            })
-            .await
+        // Stable, so that of two names for one folder the one that it had stays.
+        copies.sort_by_key(|found| std::cmp::Reverse(found.recency()));
+        let Some((found, others)) = copies.split_first() else { return Ok(false) };
+        let _commanding = self.commanding.lock().await;
+        let (roster, disk) = (members.roster(), members.disk(member.id));
+        let Some(member) = roster.member(member.id).filter(|member| !member.offline) else { return Ok(false) };
+        if disk.condition() != Condition::Absent || !found.folder.try_lock().unwrap_or(false) {
+            return Ok(false);
+        }
+        // The same folder under another name is locked now. A copy of it is not.
+        for older in others.iter().filter(|other| other.folder.try_lock().unwrap_or(false)) {
+            let (older, newer) = (older.path.clone(), found.path.clone());
+            members.shared.events.record(Event::error(Kind::Disk, DiscoveryError::Twins { older, newer }.to_string()));
+        }
+        self.pool.take_back(member, found.clone()).await
     }
 }

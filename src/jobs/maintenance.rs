@@ -108,6 +108,7 @@ impl Jobs {
         self.pool.meta.drop_replica(member.id).await?;
         disk.detach().await;
         found.lock().await.map_err(|error| refuse(error.to_string()))?;
-        Ok(self.take_back(member.id, found).await?)
+        let is_back = self.pool.take_back(&member, found).await?;
+        is_back.then_some(()).ok_or_else(|| refuse("it has newer data than the mounted pool".into()))
     }
 }

@@ -1,6 +1,7 @@
 //! Repair, removal and rebalancing: when to plan, and what to do with the plan.
 
 use super::board::{Situation, kind_of};
+use super::headroom::withhold_working_room;
 use super::picker::pickers;
 use super::run::Run;
 use super::{Again, Job, Jobs};
@@ -46,15 +47,20 @@ impl Jobs {
         let roster = self.pool.members.roster();
         Situation {
             epoch: roster.epoch,
+            damage_cleared: self.pool.damage_cleared(),
             standings: roster.members.iter().map(|member| self.pool.standing(member)).collect(),
         }
     }
 
     /// Leaves out levelling where the settings forbid it.
-    pub(super) async fn plan(&self, snapshot: Snapshot, round: Round) -> (Snapshot, Plan) {
+    pub(super) async fn plan(&self, mut snapshot: Snapshot, round: Round) -> (Snapshot, Plan) {
         let levels = allows_levelling(&self.pool.members.shared.settings());
         let plan = move || {
-            let mut plan = plan::plan(&snapshot, if levels { round } else { Round::None });
+            let round = if levels { round } else { Round::None };
+            let mut plan = plan::plan(&snapshot, round);
+            if withhold_working_room(&mut snapshot, &plan) {
+                plan = plan::plan(&snapshot, round);
+            }
             plan.transfers.retain(|transfer| levels || transfer.urgency != Urgency::Rebalance);
             (snapshot, plan)
         };
@@ -107,6 +113,8 @@ impl Jobs {
             if self.run(&snapshot, &plan, urgency, &roster, situation, &mut failed).await? == 0 {
                 fruitless.push(urgency);
             } else {
+                // A new copy protects nothing after a crash until its record is durable.
+                self.pool.meta.flush_all().await?;
                 self.board.lock().forget_failures(Job::Mover);
                 fruitless.clear();
                 failed.retain(|_, fault| *fault != Fault::NoSpace);

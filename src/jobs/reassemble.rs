@@ -5,7 +5,8 @@ use super::extract::Skipped;
 use crate::disk::{self, Disk, FileName, Geometry, Head, Lane, Members, Outcome, Shared, block_sum};
 use crate::ids::{ChunkKey, Ino};
 use crate::io::{BLOCK, Buffer, Host, Workers};
-use crate::pool::{OpenError, Tenant};
+use crate::meta::{ChunkRecord, Row};
+use crate::pool::{OpenError, Pool, Tenant};
 use crate::report::Extraction;
 use crate::text::Text;
 use std::collections::BTreeMap;
@@ -176,8 +177,29 @@ pub async fn gather(
 }
 
 pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -> Result<Extraction, Error> {
-    let workers = &members.shared.workers;
-    let (geometry, chunks) = (members.roster().chunk_size, workers.block_on(inventory(members)));
+    let mut report = write_out(members, members.shared.workers.block_on(inventory(members)), into, progress)?;
+    report.notes.push(
+        "Names, and files of up to 1 KiB, were in the metadata and are lost. A missing last chunk cannot be noticed."
+            .into(),
+    );
+    Ok(report)
+}
+
+/// For a pool that has lost some of its metadata: puts together the chunks that no record lists.
+pub fn reassemble_unlisted(pool: &Pool, into: &Path) -> Result<Extraction, Error> {
+    let mut chunks = pool.workers.block_on(inventory(&pool.members));
+    let is_listed = |key: ChunkKey| pool.workers.block_on(pool.meta.get::<ChunkRecord>(Row::Chunk.chunk(key)));
+    chunks.retain(|key, _| !matches!(is_listed(*key), Ok(Some(_))));
+    if chunks.is_empty() { Ok(Extraction::default()) } else { write_out(&pool.members, chunks, into, &|_, _| ()) }
+}
+
+fn write_out(
+    members: &Members,
+    chunks: BTreeMap<ChunkKey, Copies>,
+    into: &Path,
+    progress: &dyn Fn(u64, u64),
+) -> Result<Extraction, Error> {
+    let (workers, geometry) = (&members.shared.workers, members.roster().chunk_size);
     let refuse = |error| Error::Destination(Text::from_path(into), error);
     std::fs::create_dir_all(into).map_err(refuse)?;
     let mut destination = Destination { directory: into, files: BTreeMap::new() };
@@ -197,10 +219,5 @@ pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -
         }
     }
     File::open(into).and_then(|directory| Ok(rustix::fs::syncfs(directory)?)).map_err(refuse)?;
-    let mut report = destination.report();
-    report.notes.push(
-        "Names, and files of up to 1 KiB, were in the metadata and are lost. A missing last chunk cannot be noticed."
-            .into(),
-    );
-    Ok(report)
+    Ok(destination.report())
 }

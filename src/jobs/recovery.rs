@@ -5,11 +5,12 @@ use crate::disk::{Lane, Pace};
 use crate::events::{Event, Kind};
 use crate::ids::DiskId;
 use crate::plan::Standing;
-use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
 use std::sync::Arc;
 
 const SETTLED_AT_ONCE: usize = 2;
+/// A sweep keeps a number for each of its disk's files.
+const SWEPT_AT_ONCE: usize = 4;
 
 impl Jobs {
     pub(super) fn unswept(&self) -> Vec<DiskId> {
@@ -26,24 +27,29 @@ impl Jobs {
             self.board.lock().is_settling = false;
         }
 
+        pool.count_files(lane).await;
         let unswept = self.unswept();
         if unswept.is_empty() {
             return Ok(None);
         }
         let sweep = |id: DiskId| async move {
             let disk = pool.members.disk(id);
-            let tenure = disk.tenure();
-            pool.sweep(&disk, lane).await.map(|()| (disk, tenure))
+            let before = (disk.tenure(), pool.is_behind(id), pool.searches(id));
+            pool.sweep(&disk, lane).await.map(|()| (disk, before))
         };
-        let swept = join_all(unswept.into_iter().map(sweep).collect::<Vec<_>>()).await;
+        let swept = stream::iter(unswept).map(sweep).buffer_unordered(SWEPT_AT_ONCE).collect::<Vec<_>>().await;
         if swept.iter().any(Result::is_ok) {
             pool.recheck_damage(lane).await?;
             let record = pool.members.change(|roster| {
-                for (disk, tenure) in swept.iter().flatten() {
-                    roster.edit(disk.id, |member| member.unswept = disk.tenure() != *tenure);
+                for (disk, before) in swept.iter().flatten() {
+                    roster.edit(disk.id, |member| {
+                        member.unswept = (disk.tenure(), member.behind, pool.searches(disk.id)) != *before;
+                        member.behind &= member.unswept;
+                    });
                 }
             });
             record.await?;
+            swept.iter().flatten().for_each(|(disk, (.., searches))| pool.end_searches(disk.id, *searches));
             if self.unswept().is_empty() {
                 pool.members.shared.events.record(Event::info(Kind::Recovery, "recovery is done"));
             }

@@ -1,14 +1,15 @@
-//! Keeping three sound replicas of the metadata, on disks that are staying, in different groups where there are any.
+//! Keeping three sound replicas of the metadata, or as many as any file has copies, on disks that are staying, in different groups where there are any.
 
 use super::{Again, Jobs};
 use crate::disk::Outcome;
 use crate::events::{Kind, Level};
-use crate::ids::DiskId;
+use crate::ids::{DiskId, Ino};
 use crate::plan::{DiskView, Standing};
+use crate::pool::Mending;
 use crate::text::Text;
 use std::cmp::Reverse;
 
-const REPLICAS: usize = 3;
+const LEAST_REPLICAS: u8 = 3;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -17,7 +18,8 @@ pub enum Step {
 }
 
 /// The next change, given each replica's disk and whether it is tainted. `needed` is the size of a replica.
-pub fn next_step(disks: &[DiskView], replicas: &[(DiskId, bool)], needed: u64) -> Option<Step> {
+pub fn next_step(disks: &[DiskView], replicas: &[(DiskId, bool)], needed: u64, copies: u8) -> Option<Step> {
+    let wanted = usize::from(copies.max(LEAST_REPLICAS));
     let is_staying = |disk: &&DiskView| disk.standing.is_writable();
     let holds = |disk: &&DiskView| replicas.iter().any(|(id, _)| *id == disk.id);
     let sound: Vec<_> = disks.iter().filter(is_staying).filter(|disk| replicas.contains(&(disk.id, false))).collect();
@@ -32,13 +34,14 @@ pub fn next_step(disks: &[DiskView], replicas: &[(DiskId, bool)], needed: u64) -
     let can_wait = sound.len() >= 2 && unsound.is_none() && disks.iter().any(|disk| disk.standing == Standing::Away);
 
     match (candidate, crowded, unsound) {
-        (Some(new), ..) if sound.len() < REPLICAS && !can_wait => Some(Step::Add(new.id)),
-        // With no sound one, two tainted ones can still make a third between them.
-        (_, _, Some(old)) if !sound.is_empty() || replicas.iter().filter(|(_, tainted)| *tainted).count() > 1 => {
-            Some(Step::Drop(old))
-        }
-        (_, Some(old), _) if sound.len() > REPLICAS => Some(Step::Drop(old.id)),
+        (Some(new), ..) if sound.len() < wanted && !can_wait => Some(Step::Add(new.id)),
+        (_, _, Some(old)) if !sound.is_empty() => Some(Step::Drop(old)),
+        (_, Some(old), _) if sound.len() > wanted => Some(Step::Drop(old.id)),
         (Some(new), Some(old), _) if fellows(new) == 0 && fellows(old) > 0 && !can_wait => Some(Step::Add(new.id)),
+        // A replica with no room to grow in makes way for one on a disk with plenty.
+        (Some(new), Some(old), _) if old.room == 0 && new.room > 2 * needed && fellows(new) == 0 && !can_wait => {
+            Some(Step::Add(new.id))
+        }
         _ => None,
     }
 }
@@ -58,19 +61,40 @@ impl Jobs {
         let (members, replicas) = (&self.pool.members, self.pool.meta.replicas());
         let needed =
             replicas.iter().map(|(disk, _)| members.disk(*disk).ledger.lock().metadata_bytes).max().unwrap_or(0);
-        next_step(&self.pool.views(&members.roster()), &replicas, needed).filter(|_| self.pool.meta.failure().is_none())
+        let mut views = self.pool.views(&members.roster());
+        views.iter_mut().for_each(|view| view.room = members.disk(view.id).ledger.lock().usage().metadata_room());
+        next_step(&views, &replicas, needed, self.most_copies()).filter(|_| self.pool.meta.failure().is_none())
+    }
+
+    /// That the root directory or any chunk asks for.
+    pub(super) fn most_copies(&self) -> u8 {
+        let of_chunks = self.pool.meta.census().into_iter().map(|(class, _)| class.wanted);
+        of_chunks.chain(self.pool.cached_node(Ino::ROOT).map(|root| root.read(|inode| inode.copies))).max().unwrap_or(1)
+    }
+
+    /// Whether the metadata needs healing, mending or another set of disks.
+    pub(super) fn replicas_need_work(&self) -> bool {
+        let is_damaged = !self.tainted_replicas().is_empty() || !self.pool.meta.lost().is_empty();
+        (is_damaged && self.pool.meta.failure().is_none()) || self.replica_step().is_some()
     }
 
     pub(super) async fn keep_replicas(&self) -> Again {
         let _replicating = self.replicating.lock().await;
-        while !self.pool.stopping.is_set()
+        if !self.replicas_need_work() {
+            return Ok(None);
+        }
+        // A replica that cannot be healed where it is may still get a successor on another disk.
+        let (healed, mut stepped) = (self.pool.meta.heal().await, Ok(()));
+        while stepped.is_ok()
+            && !self.pool.stopping.is_set()
             && let Some(step) = self.replica_step()
         {
-            let outcome = self.take_replica_step(&step).await;
-            self.board.lock().replica_trouble = outcome.err();
-            outcome?;
+            stepped = self.take_replica_step(&step).await;
         }
-        Ok(None)
+        let healed = if self.tainted_replicas().is_empty() { Ok(()) } else { healed };
+        let outcome = Mending::run(&self.pool, false).await.and(healed).and(stepped);
+        self.board.lock().replica_trouble = outcome.err();
+        outcome.map(|()| None)
     }
 
     async fn take_replica_step(&self, step: &Step) -> Outcome {
@@ -83,7 +107,7 @@ impl Jobs {
                 .inspect(|()| disk.record(Level::Info, Kind::Metadata, "now has a replica of the metadata")),
             Step::Drop(_) => meta.drop_replica(*id).await,
         };
-        if disk.condition().is_writable() {
+        if outcome.is_ok() && disk.condition().is_writable() {
             let _ = meta.remove_leftovers(&disk).await;
         }
         outcome
@@ -100,7 +124,7 @@ mod tests {
             (0..).zip(groups).map(|(id, group)| DiskView::empty(DiskId(id), GroupId(*group), 100)).collect();
         leaving.into_iter().for_each(|number| disks[number].standing = Standing::Leaving);
         let mut replicas: Vec<_> = start.iter().map(|id| (DiskId(*id), false)).collect();
-        while let Some(step) = next_step(&disks, &replicas, 1) {
+        while let Some(step) = next_step(&disks, &replicas, 1, 2) {
             match step {
                 Step::Add(id) => replicas.push((id, false)),
                 Step::Drop(id) => replicas.retain(|(other, _)| *other != id),

@@ -37,6 +37,7 @@ impl Jobs {
     pub async fn status(&self) -> Status {
         let (pool, members) = (&self.pool, &self.pool.members);
         self.inspect_disks().await;
+        members.disks().iter().for_each(|disk| disk.hear_deletions());
         io::within(NAMING_PATIENCE / 16, members.measure()).await;
         let copies = io::within(NAMING_PATIENCE, pool.node(Ino::ROOT))
             .await
@@ -75,12 +76,21 @@ impl Jobs {
             scrub_age: unix_now().saturating_sub(counters.oldest_verified),
             ..Status::default()
         };
-        count_chunks(&mut status, &census, &pool.views(&roster), |disk| members.disk(disk).condition());
+        // A doubtful copy may be read, and does not count.
+        let least = |disk| if pool.is_behind(disk) { Condition::Damaged } else { Condition::Good };
+        count_chunks(&mut status, &census, &pool.views(&roster), |disk| {
+            members.disk(disk).condition().max(least(disk))
+        });
         status.health = if status.damaged_files.count + status.chunks_unavailable > 0
             || self.metadata_failure().is_some()
+            || !pool.meta.lost().is_empty()
         {
             Health::Damaged
-        } else if self.lacks_redundancy(&status) || status.disks.iter().any(|disk| disk.state == DiskState::Failing) {
+        } else if self.lacks_redundancy(&status)
+            || status.disks.iter().any(|disk| disk.state == DiskState::Failing)
+            || roster.members.iter().any(|member| member.keeps_unlisted)
+            || pool.is_starved()
+        {
             Health::Degraded
         } else {
             Health::Healthy
@@ -90,7 +100,21 @@ impl Jobs {
     }
 
     pub(super) fn lacks_redundancy(&self, status: &Status) -> bool {
-        status.chunks_at_risk > 0 || status.disks.iter().any(is_out) || !self.tainted_replicas().is_empty()
+        let has_lost_files = self.pool.members.disks().iter().any(|disk| self.has_lost_files(disk));
+        status.chunks_at_risk > 0 || status.disks.iter().any(is_out) || self.lacks_replicas() || has_lost_files
+    }
+
+    pub(super) fn has_lost_files(&self, disk: &Disk) -> bool {
+        self.pool.restorer.is_lacking(disk) || self.pool.searches(disk.id) > 0
+    }
+
+    /// Whether the metadata could not lose as many disks as the files that it describes.
+    pub(super) fn lacks_replicas(&self) -> bool {
+        let (members, replicas) = (&self.pool.members, self.pool.meta.replicas());
+        let views = self.pool.views(&members.roster());
+        let at_hand: Isolation = views.iter().filter(|view| members.disk(view.id).condition().is_writable()).collect();
+        let disks: Vec<_> = replicas.iter().map(|(disk, _)| *disk).collect();
+        replicas.iter().any(|(_, tainted)| *tainted) || at_hand.groups_of(&disks) < self.most_copies().into()
     }
 
     /// Metadata that refuses changes because the pool is closing has not failed.

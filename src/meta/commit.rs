@@ -1,25 +1,37 @@
 //! Making changes durable: frames into the logs, and checkpoints into the stores.
 //!
 //! Every replica that the roster lists holds everything acknowledged. One that fails is therefore struck off the
-//! roster before the commit that it missed returns.
+//! roster before the commit that it missed returns. What no replica has room for stays in memory, and is tried again.
 
-use super::overlay::Changes;
-use super::replica::{Applied, LogPosition, Replica};
+use super::replica::Replica;
+use super::store::{Applied, Store};
 use super::{Meta, Stamp, frame};
 use crate::disk::{Fault, Lane, Outcome, on_all};
 use crate::ids::DiskId;
-use crate::io::{BLOCK, Buffer};
+use crate::io::{Buffer, Pieces};
+use crate::units::{KIB, MIB};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+/// Bounds the overlay's memory and the time to replay.
+const MOST_VOLUME: u64 = 16 * MIB;
+const LEAST_VOLUME: u64 = 64 * KIB;
 
 #[derive(Default)]
 pub(super) struct LogWriter {
-    position: LogPosition,
+    /// Counts checkpoints. Each turns to the other log.
+    turn: u64,
+    /// A frame that has been cut and is not yet durable, with its number.
+    unwritten: Option<(u64, Pieces)>,
 }
 
 impl Meta {
     pub fn is_durable(&self, stamp: Stamp) -> bool {
         self.durable.load(SeqCst) >= stamp.0
+    }
+
+    pub fn durable_frame(&self) -> u64 {
+        self.durable.load(SeqCst)
     }
 
     /// Returns once `stamp` is durable. Callers that wait together share one frame.
@@ -28,7 +40,7 @@ impl Meta {
             return Ok(());
         }
         let mut log = self.log.lock().await;
-        if self.is_durable(stamp) { Ok(()) } else { Box::pin(self.write_frame(&mut log, false)).await }
+        if self.is_durable(stamp) { Ok(()) } else { Box::pin(self.write_frame(&mut log)).await }
     }
 
     pub async fn flush_all(&self) -> Outcome {
@@ -36,22 +48,28 @@ impl Meta {
         self.flush(stamp).await
     }
 
+    /// Makes everything durable, and finishes a checkpoint that lacked room.
+    pub async fn catch_up(&self) -> Outcome {
+        let flushed = self.flush_all().await;
+        if self.live.lock().stores_are_full { flushed.and(self.checkpoint_above(usize::MAX).await) } else { flushed }
+    }
+
     /// Comes before any change that a user asks for. It keeps the overlay and the log within bounds.
     pub async fn admit(self: &Arc<Self>) -> Outcome {
         if self.members.shared.read_only {
             return Err(Fault::ReadOnly);
         }
-        let volume = {
+        let (volume, limit) = {
             let live = self.live.lock();
-            live.broken.map_or(Ok(live.overlay.volume), Err)?
+            (live.broken.map_or(Ok(live.overlay.volume), Err)?, self.checkpoint_volume.load(Relaxed))
         };
-        if volume > 2 * self.checkpoint_volume {
-            return Box::pin(self.checkpoint_above(self.checkpoint_volume)).await;
+        if volume > 2 * limit {
+            return Box::pin(self.checkpoint_above(limit)).await;
         }
-        if volume > self.checkpoint_volume && !self.checkpoint_started.swap(true, SeqCst) {
+        if volume > limit && !self.live.lock().stores_are_full && !self.checkpoint_started.swap(true, SeqCst) {
             let meta = self.clone();
             self.members.shared.workers.spawn(async move {
-                let _ = meta.checkpoint_above(meta.checkpoint_volume).await;
+                let _ = meta.checkpoint_above(limit).await;
                 meta.checkpoint_started.store(false, SeqCst);
             });
         }
@@ -63,60 +81,95 @@ impl Meta {
         self.checkpoint_above(0).await
     }
 
-    async fn checkpoint_above(&self, volume: usize) -> Outcome {
-        let mut rebuilding = self.stores.lock().await;
-        if self.live.lock().overlay.volume <= volume {
-            return Ok(());
+    /// Finishes the checkpoint before, if that failed, and then makes one if the overlay is larger than `volume`.
+    pub(super) async fn checkpoint_above(&self, mut volume: usize) -> Outcome {
+        loop {
+            let mut successor = self.stores.lock().await;
+            if self.live.lock().overlay.frozen_at.is_none() {
+                if self.live.lock().overlay.volume <= std::mem::replace(&mut volume, usize::MAX) {
+                    return Ok(());
+                }
+                self.freeze(&mut *self.log.lock().await).await?;
+            }
+            match self.apply_frozen(&mut successor).await {
+                Err(Fault::Corrupt) if self.failure().is_none() => drop(successor),
+                applied => {
+                    applied?;
+                    continue;
+                }
+            }
+            // A damaged store may have the only good copy of other rows, so it stays until it has a successor.
+            Box::pin(self.heal_those(|replica| replica.store.is_stuck())).await?;
         }
-        let frame = self.freeze(&mut *self.log.lock().await).await?;
-        self.apply_frozen(frame, &mut rebuilding).await
     }
 
-    /// Logs what is pending, sets it all aside for the stores, and turns to the other log. Returns the last frame.
-    pub(super) async fn freeze(&self, log: &mut LogWriter) -> Outcome<u64> {
-        self.write_frame(log, true).await?;
-        log.position = LogPosition { file: 1 - log.position.file, offset: 0 };
-        Ok(self.durable.load(SeqCst))
+    /// Logs what is pending, sets all that is logged aside for the stores, and turns to the other log.
+    async fn freeze(&self, log: &mut LogWriter) -> Outcome {
+        self.write_frame(log).await?;
+        self.live.lock().overlay.freeze(self.durable_frame());
+        log.turn += 1;
+        Ok(())
     }
 
-    pub(super) async fn apply_frozen(&self, frame: u64, rebuilding: &mut Option<Arc<Replica>>) -> Outcome {
-        let (frozen, applied) = (self.live.lock().overlay.frozen.clone(), Applied { frame, salt: self.salt });
-        let apply = move |replica: &Replica| replica.apply(&frozen, applied);
-        self.on_every_replica(apply.clone()).await?;
-        if let Some(replica) = rebuilding.clone() {
-            let disk = replica.disk.clone();
-            if disk.unless_hung(disk.commit(Lane::Foreground, move |_| apply(&replica))).await.is_err() {
-                *rebuilding = None;
+    async fn apply_frozen(&self, successor: &mut Option<Arc<Store>>) -> Outcome {
+        let (frozen, frame) = {
+            let overlay = &self.live.lock().overlay;
+            (overlay.frozen.clone(), overlay.frozen_at.unwrap_or_default())
+        };
+        let (changes, applied) = (frozen.clone(), Applied { frame, salt: self.salt });
+        let outcome = self.on_every_replica(move |replica| replica.apply(&changes, applied)).await;
+        self.live.lock().stores_are_full = outcome.is_err_and(Fault::is_shortage);
+        outcome?;
+        if let Some(store) = successor.clone() {
+            let disk = store.disk.clone();
+            if disk.unless_hung(disk.commit(Lane::Foreground, move |_| store.apply(&frozen, None))).await.is_err() {
+                *successor = None;
             }
         }
-        let applied = std::mem::take(&mut self.live.lock().overlay.frozen);
+        // The stores have grown, which must show before the overlay stops counting.
+        self.members.measure().await;
+        self.fit_checkpoints_to_room();
+        let applied = self.live.lock().overlay.thaw();
         drop(applied);
         Ok(())
     }
 
-    async fn write_frame(&self, log: &mut LogWriter, freeze: bool) -> Outcome {
+    /// Twice the volume may be waiting, and takes three times its size in a log and a store. That must fit the
+    /// ballast's floor, which is 3/8 of the reserve, and what a full disk has left.
+    pub(super) fn fit_checkpoints_to_room(&self) {
+        let replicas = self.live.lock().replicas.clone();
+        let usages = replicas.iter().map(|replica| replica.disk.ledger.lock().usage());
+        let volume = usages.map(|usage| (usage.reserve / 16).min(usage.free / 10)).min().unwrap_or(0);
+        self.checkpoint_volume.store(volume.clamp(LEAST_VOLUME, MOST_VOLUME) as usize, Relaxed);
+    }
+
+    async fn write_frame(&self, log: &mut LogWriter) -> Outcome {
+        self.finish_frame(log).await?;
         let (number, bytes) = {
             let live = &mut *self.live.lock();
-            live.broken.map_or(Ok(()), Err)?;
-            let changes: Changes = std::mem::take(&mut live.overlay.unlogged);
-            live.frame += u64::from(!changes.is_empty());
-            let bytes = (!changes.is_empty()).then(|| frame::encode(self.salt, live.frame, &changes));
-            live.overlay.logged.extend(changes);
-            live.overlay.volume += BLOCK;
-            if freeze {
-                live.overlay.frozen = Arc::new(std::mem::take(&mut live.overlay.logged));
-                live.overlay.volume = 0;
-            }
-            (live.frame, bytes)
+            let (number, salt) = (live.frame + 1, self.salt);
+            let Some(bytes) = live.overlay.cut(|changes| frame::encode(salt, number, changes)) else { return Ok(()) };
+            live.frame = number;
+            (number, bytes)
         };
-        let Some(bytes) = bytes else { return Ok(()) };
-        let (position, pieces) = (log.position, Buffer::copies_of(&bytes));
-        log.position.offset += frame::padded(bytes.len());
-        self.on_every_replica(move |replica| replica.append(position, &pieces)).await?;
+        log.unwritten = Some((number, Buffer::copies_of(&bytes)));
+        self.fit_checkpoints_to_room();
+        self.finish_frame(log).await
+    }
+
+    /// Makes the last frame that was cut durable.
+    pub(super) async fn finish_frame(&self, log: &mut LogWriter) -> Outcome {
+        self.failure().map_or(Ok(()), Err)?;
+        let (turn, Some((number, frame))) = (log.turn, log.unwritten.clone()) else { return Ok(()) };
+        let outcome = self.on_every_replica(move |replica| replica.append(turn, number, &frame)).await;
+        self.live.lock().logs_are_full = outcome.is_err_and(Fault::is_shortage);
+        outcome?;
+        log.unwritten = None;
         self.durable.store(number, SeqCst);
         Ok(())
     }
 
+    /// Fails with a shortage if `work` is to be tried again later, and with `Corrupt` if a store needs a successor first.
     async fn on_every_replica(
         &self,
         work: impl Fn(&Replica) -> std::io::Result<()> + Clone + Send + 'static,
@@ -126,29 +179,30 @@ impl Meta {
             let (replica_there, work) = (replica.clone(), work.clone());
             (&replica.disk, replica.disk.commit(Lane::Foreground, move |_| work(&replica_there)))
         });
-        let outcomes = on_all(each.collect()).await;
-        let failed: Vec<_> = replicas
-            .iter()
-            .zip(outcomes)
-            .filter_map(|(replica, outcome)| Some((replica.disk.id, outcome.err()?)))
-            .collect();
-        for (disk, fault) in &failed {
-            log::warn!("the metadata on {} missed a commit: {fault}", self.members.disk(*disk).path());
+        let outcomes: Vec<_> = replicas.iter().zip(on_all(each.collect()).await).collect();
+        let failed = || outcomes.iter().filter_map(|(replica, outcome)| Some((*replica, outcome.err()?)));
+        if let Some((stuck, fault)) = failed().find(|(it, fault)| *fault == Fault::Corrupt && it.store.is_stuck()) {
+            self.taint(stuck, fault);
+            return Err(fault);
         }
-        let struck = match failed.first() {
-            None if !replicas.is_empty() => self.settle_roster().await,
-            first => {
-                let disks: Vec<_> = failed.iter().map(|(disk, _)| *disk).collect();
-                self.strike(&disks).await.map_err(|fault| first.map_or(fault, |(_, first)| *first))
+        let has_sound = outcomes.iter().any(|(replica, outcome)| outcome.is_ok() && !replica.tainted.load(Relaxed));
+        let outcome = match failed().find(|(_, fault)| fault.is_shortage()) {
+            Some((_, shortage)) if !has_sound => Err(shortage),
+            _ => {
+                for (replica, fault) in failed() {
+                    log::warn!("the metadata on {} missed a commit: {fault}", replica.disk.path());
+                }
+                let struck = self.strike(&failed().map(|(replica, _)| replica.disk.id).collect::<Vec<_>>()).await;
+                struck.map_err(|fault| failed().next().filter(|_| !fault.is_shortage()).map_or(fault, |first| first.1))
             }
         };
-        struck.inspect_err(|fault| {
-            log::error!(
-                "no disk can take the metadata ({fault}); the pool accepts no more changes until it is remounted"
-            );
-            self.live.lock().broken = Some(*fault);
-            self.members.shared.news.ring();
-        })
+        outcome.inspect_err(|fault| if fault.is_shortage() { self.changed.ring() } else { self.give_up(*fault) })
+    }
+
+    pub(super) fn give_up(&self, fault: Fault) {
+        log::error!("no disk can take the metadata ({fault}); the pool accepts no more changes until it is remounted");
+        self.live.lock().broken = Some(fault);
+        self.members.shared.news.ring();
     }
 
     /// Takes replicas out of use and off the roster, unless none would be left.
@@ -163,11 +217,11 @@ impl Meta {
             std::mem::replace(&mut live.replicas, kept)
         };
         drop(struck);
-        self.settle_roster().await
+        self.record_replicas().await
     }
 
     /// Makes the roster list the replicas in use. Another task may have struck one and not yet recorded that.
-    pub(super) async fn settle_roster(&self) -> Outcome {
+    pub(super) async fn record_replicas(&self) -> Outcome {
         let in_use = || self.live.lock().replicas.iter().map(|replica| replica.disk.id).collect::<Vec<_>>();
         if self.members.roster().replicas == in_use() {
             return Ok(());

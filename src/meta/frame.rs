@@ -5,10 +5,17 @@
 
 use super::overlay::Changes;
 use super::records::decode;
+use crate::disk::{Fault, Outcome};
 use crate::io::BLOCK;
 use crc_fast::crc32_iscsi;
 
 pub const PREAMBLE: usize = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FrameId {
+    pub salt: u64,
+    pub number: u64,
+}
 
 pub fn encode(salt: u64, number: u64, changes: &Changes) -> Vec<u8> {
     let mut frame = postcard::to_extend(changes, vec![0; PREAMBLE]).expect("changes always encode");
@@ -21,15 +28,19 @@ pub fn encode(salt: u64, number: u64, changes: &Changes) -> Vec<u8> {
     frame
 }
 
-/// The number of the frame that starts these bytes and its unpadded length, if it has this salt. Nothing is verified.
-pub fn peek(salt: u64, bytes: &[u8]) -> Option<(u64, usize)> {
-    let [first, their_salt, number] = bytes.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
-    (their_salt == salt).then_some((number, PREAMBLE + (first >> 32) as usize))
+/// The frame that starts these bytes, and its unpadded length. Nothing is verified.
+pub fn peek(bytes: &[u8]) -> Option<(FrameId, usize)> {
+    let [first, salt, number] = bytes.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
+    // No pool lives to cut this many, so the inside of a frame seldom costs a checksum.
+    (number < 1 << 48).then_some((FrameId { salt, number }, PREAMBLE + (first >> 32) as usize))
 }
 
-pub fn verify(frame: &[u8]) -> Option<Changes> {
-    let (sum, rest) = frame.split_first_chunk()?;
-    (u32::from_le_bytes(*sum) == crc32_iscsi(rest)).then(|| decode(frame.get(PREAMBLE..)?).ok())?
+pub fn is_whole(frame: &[u8]) -> bool {
+    frame.split_first_chunk().is_some_and(|(sum, rest)| u32::from_le_bytes(*sum) == crc32_iscsi(rest))
+}
+
+pub fn changes(frame: &[u8]) -> Outcome<Changes> {
+    decode(frame.get(PREAMBLE..).ok_or(Fault::Corrupt)?)
 }
 
 pub fn padded(len: usize) -> u64 {
@@ -45,12 +56,12 @@ mod tests {
     fn a_frame_with_any_byte_changed_or_missing_is_refused() {
         let changes = Changes::from([(Row::Inode.key(), Some("value".into())), (Row::Mark.key(), None)]);
         let frame = encode(7, 3, &changes);
-        assert_eq!((peek(7, &frame), verify(&frame)), (Some((3, frame.len())), Some(changes)));
-        assert_eq!(peek(8, &frame), None);
+        assert_eq!(peek(&frame), Some((FrameId { salt: 7, number: 3 }, frame.len())));
+        assert!(is_whole(&frame) && super::changes(&frame) == Ok(changes));
         for position in 0..frame.len() {
             let mut changed = frame.clone();
             changed[position] ^= 0x10;
-            assert_eq!((verify(&changed), verify(&frame[..position])), (None, None));
+            assert!(!is_whole(&changed) && !is_whole(&frame[..position]));
         }
     }
 }

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 pub enum Row {
     /// How much of the log a store holds. Private to each replica.
     Applied = b'@',
-    /// Inode → nothing. The file has a range that no copy could supply.
+    /// Inode → how the file is damaged.
     Damaged = b'B',
     /// Chunk → [`super::ChunkRecord`].
     Chunk = b'C',
@@ -35,14 +35,19 @@ pub enum Row {
     Name = b'N',
     /// Inode → nothing. It has no name left.
     Orphan = b'O',
+    /// Disk → the time that its clock has reached.
+    Clock = b'P',
     /// Chunk → nothing. Its files hold blocks that it no longer lists.
     Trim = b'R',
     /// Class → count of chunks, and their bytes.
     Tally = b'T',
-    /// Inode → nothing. Its number of copies has yet to reach its chunks, or what lies below it.
+    /// Inode → nothing. Its number of copies has yet to reach its chunks, or what lies below it. A file with
+    /// several links waits under `u64::MAX` and its inode, for a look at all its directories.
     Recopy = b'W',
     /// Inode and name → the attribute's value.
     Xattr = b'X',
+    /// Number → a part of the table that is lost, until the rest has been mended.
+    Lost = b'Z',
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,6 +74,11 @@ impl Row {
 }
 
 impl Key {
+    /// A chunk's row in the index of its class.
+    pub fn classed(class: &Class, chunk: ChunkKey) -> Key {
+        Row::Classed.class(class).number(chunk.ino.0).number(chunk.index)
+    }
+
     pub fn number(self, number: u64) -> Key {
         self.bytes(&number.to_be_bytes())
     }
@@ -93,6 +103,11 @@ impl Key {
         Ok(numbers.map(u64::from_be_bytes))
     }
 
+    /// The inode that follows the kind.
+    pub fn first_ino(&self) -> Outcome<Ino> {
+        Key(self.0.iter().copied().take(9).collect()).last_ino()
+    }
+
     pub fn last_ino(&self) -> Outcome<Ino> {
         self.tail().map(|[ino]| Ino(ino))
     }
@@ -104,6 +119,11 @@ impl Key {
     /// What follows the kind and the inode.
     pub fn name(&self) -> &[u8] {
         self.0.get(9..).unwrap_or(&[])
+    }
+
+    /// Undoes [`Key::classed`].
+    pub fn to_classed(&self) -> Outcome<(Class, ChunkKey)> {
+        Ok((Key(self.0[..self.0.len().saturating_sub(16)].into()).to_class()?, self.last_chunk()?))
     }
 
     pub(super) fn to_class(&self) -> Outcome<Class> {

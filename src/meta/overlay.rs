@@ -1,6 +1,7 @@
 //! The changes that the stores do not hold yet.
 
 use super::Key;
+use crate::io::BLOCK;
 use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,6 +12,21 @@ pub type Changes = BTreeMap<Key, Option<Bytes>>;
 /// What a row takes in memory, beside its bytes.
 const ROW_OVERHEAD: usize = 96;
 
+/// No key starts with this.
+pub const BEYOND_ALL_KEYS: u8 = 0xff;
+/// Every row's key is shorter.
+pub const LONGEST_KEY: usize = 300;
+
+/// The least key above this one that a row could have.
+pub fn key_after(key: Key) -> Key {
+    match key.as_slice().iter().rposition(|byte| *byte < u8::MAX) {
+        Some(last) if key.as_slice().len() >= LONGEST_KEY => {
+            Key::default().bytes(&key.as_slice()[..last]).bytes(&[key.as_slice()[last] + 1])
+        }
+        _ => key.successor(),
+    }
+}
+
 /// Three layers, newest first.
 #[derive(Default)]
 pub struct Overlay {
@@ -18,8 +34,15 @@ pub struct Overlay {
     pub logged: Changes,
     /// On its way into the stores.
     pub frozen: Arc<Changes>,
+    /// The last frame in `frozen`, for as long as some store may lack it.
+    pub frozen_at: Option<u64>,
     /// Memory and log space used since the last freeze.
     pub volume: usize,
+    /// The part of `volume` that `logged` has, and what `frozen` had.
+    logged_volume: usize,
+    frozen_volume: usize,
+    /// Counts changes.
+    pub version: u64,
 }
 
 /// A sorted run of rows from one source, and whether the source has more after it.
@@ -36,8 +59,41 @@ impl Overlay {
     pub fn set(&mut self, key: Key, value: Option<Bytes>) {
         let key_len = key.as_slice().len();
         let weight = |value: &Option<Bytes>| ROW_OVERHEAD + key_len + value.as_ref().map_or(0, Bytes::len);
+        self.version += 1;
         self.volume += weight(&value);
         self.volume -= self.unlogged.insert(key, value).as_ref().map_or(0, weight);
+    }
+
+    /// Has `encode` make a frame of what is unlogged, if anything is, which then counts as logged.
+    pub fn cut<T>(&mut self, encode: impl FnOnce(&Changes) -> T) -> Option<T> {
+        let frame = (!self.unlogged.is_empty()).then(|| encode(&self.unlogged))?;
+        self.logged.extend(std::mem::take(&mut self.unlogged));
+        self.volume += BLOCK;
+        self.logged_volume = self.volume;
+        Some(frame)
+    }
+
+    /// Sets what is logged aside for the stores. `frame` is the last of it.
+    pub fn freeze(&mut self, frame: u64) {
+        (self.frozen, self.frozen_at) = (Arc::new(std::mem::take(&mut self.logged)), Some(frame));
+        self.frozen_volume = std::mem::take(&mut self.logged_volume);
+        self.volume -= self.frozen_volume;
+    }
+
+    /// Every store has what was frozen. It is returned, to be dropped without the table's lock.
+    pub fn thaw(&mut self) -> Arc<Changes> {
+        (self.frozen_at, self.frozen_volume) = (None, 0);
+        std::mem::take(&mut self.frozen)
+    }
+
+    /// The volume that the stores have yet to take.
+    pub fn unstored(&self) -> usize {
+        self.volume + self.frozen_volume
+    }
+
+    /// What the logs have and the stores may not, oldest first.
+    pub fn durable(&self) -> impl Iterator<Item = (Key, Option<Bytes>)> {
+        self.frozen.iter().chain(&self.logged).map(|(key, value)| (key.clone(), value.clone()))
     }
 
     /// `None` if only the stores can tell.
@@ -62,5 +118,5 @@ pub fn merge(slices: Vec<Slice>) -> (Vec<(Key, Bytes)>, Option<Key>) {
     rows.retain(|(key, _)| horizon.as_ref().is_none_or(|horizon| key <= horizon));
     rows.sort_by(|left, right| left.0.cmp(&right.0));
     rows.dedup_by(|later, earlier| later.0 == earlier.0);
-    (rows.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(), horizon.map(Key::successor))
+    (rows.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(), horizon.map(key_after))
 }

@@ -6,14 +6,17 @@
 //! An error returned to redb would stop it for good. So a read that would wait, or that finds damage, unwinds instead,
 //! to [`attempt`]. redb holds no lock across a read that unwinding could poison, which is why its version is pinned.
 
+use super::correction::correct;
+use super::deferring::{Change, DeferringFile};
 use crate::disk::{Disk, block_sum};
 use crate::io::{self, BLOCK, Handle};
+use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use redb::BackendError;
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::io::{ErrorKind, IoSlice};
+use std::io::ErrorKind;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -22,6 +25,8 @@ const PAGE: u64 = BLOCK as u64;
 const GROUP: u64 = PAGE / 4;
 /// Scattered writes between syncs. One sync of many more could pass for a hung disk.
 const SEEKS_PER_SYNC: u32 = 512;
+/// The same for pages of any kind, which are kept in memory until they are synced.
+const PAGES_PER_SYNC: u32 = 2048;
 /// Even a read that must not wait can block on a full queue.
 const SHORT_QUEUE: usize = 8;
 
@@ -30,13 +35,29 @@ thread_local!(static MAY_WAIT: Cell<bool> = const { Cell::new(true) });
 /// Runs a use of a store. Without `may_wait`, it fails with `WouldBlock` rather than ask the disk.
 pub fn attempt<T>(may_wait: bool, work: impl FnOnce() -> Result<T, redb::Error>) -> std::io::Result<T> {
     MAY_WAIT.set(may_wait);
-    let outcome = io::contain(work);
+    let outcome = catching(work);
     MAY_WAIT.set(true);
-    match outcome {
+    outcome
+}
+
+/// Turns what a read unwinds with back into an error.
+pub fn catching<T>(work: impl FnOnce() -> Result<T, redb::Error>) -> std::io::Result<T> {
+    match io::contain(work) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(redb::Error::Io(error))) => Err(error),
         Ok(Err(_)) => Err(ErrorKind::InvalidData.into()),
         Err(thrown) => Err(thrown.downcast().map_or_else(|_| ErrorKind::InvalidData.into(), |error| *error)),
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("page {0} fails its checksum")]
+pub struct BadPage(u64);
+
+impl BadPage {
+    /// The number of the page that an error comes from.
+    pub fn behind(error: &std::io::Error) -> Option<u64> {
+        error.get_ref()?.downcast_ref().map(|BadPage(page)| *page)
     }
 }
 
@@ -46,15 +67,16 @@ struct Sums {
     unwritten: BTreeSet<u64>,
     next_page: u64,
     seeks: u32,
+    unsynced_pages: u32,
 }
 
 pub struct Pages {
-    file: Arc<dyn Handle>,
+    pub file: DeferringFile,
     disk: Arc<Disk>,
     len: AtomicU64,
     sums: Mutex<Sums>,
-    /// Takes the writes of a store that must leave its disk alone: redb writes even to open one after a crash.
-    scratch: Option<Mutex<HashMap<u64, Vec<u8>>>>,
+    written: AtomicU64,
+    corrects: AtomicBool,
     retired: AtomicBool,
 }
 
@@ -66,9 +88,8 @@ fn position(offset: u64) -> u64 {
     offset + (offset / PAGE / GROUP + 1) * PAGE
 }
 
-fn slot(page: u64) -> std::ops::Range<usize> {
-    let start = (page % GROUP * 4) as usize;
-    start..start + 4
+fn slot(sums: &mut [u8], page: u64) -> &mut [u8; 4] {
+    &mut sums.as_chunks_mut().0[(page % GROUP) as usize]
 }
 
 /// Cuts a request at page borders: each page's number, and where in the page and in the request its part lies.
@@ -83,8 +104,23 @@ impl Pages {
     pub fn new(file: Arc<dyn Handle>, disk: Arc<Disk>, read_only: bool) -> std::io::Result<Arc<Pages>> {
         let physical = file.size()? / PAGE;
         let len = AtomicU64::new((physical - physical.div_ceil(GROUP + 1)) * PAGE);
-        let scratch = read_only.then(Mutex::default);
-        Ok(Arc::new(Pages { file, disk, len, sums: Mutex::default(), scratch, retired: AtomicBool::new(false) }))
+        let (sums, written, corrects, retired) = Default::default();
+        let file = DeferringFile::new(file, disk.clone(), read_only);
+        Ok(Arc::new(Pages { file, disk, len, sums, written, corrects, retired }))
+    }
+
+    /// Has single flipped bits put right from now on.
+    pub fn start_correcting(&self) {
+        self.corrects.store(true, Relaxed);
+    }
+
+    pub fn is_correcting(&self) -> bool {
+        self.corrects.load(Relaxed)
+    }
+
+    /// Bytes since it was opened.
+    pub fn written(&self) -> u64 {
+        self.written.load(Relaxed)
     }
 
     /// Makes every later use fail at once, so that dropping the store waits for no disk.
@@ -101,58 +137,55 @@ impl Pages {
     }
 
     fn fetch(&self, into: &mut [u8], position: u64) -> std::io::Result<()> {
-        // What the kernel has cached is no sign of life from the disk.
-        if (MAY_WAIT.get() || self.disk.load() < SHORT_QUEUE) && self.file.read_cached(into, position) {
-            Ok(())
-        } else if MAY_WAIT.get() {
-            self.file.read(into, position).inspect(|()| self.disk.note_read())
-        } else {
-            Err(ErrorKind::WouldBlock.into())
-        }
+        self.file.read(into, position, |into| {
+            // What the kernel has cached is no sign of life from the disk.
+            if (MAY_WAIT.get() || self.disk.load() < SHORT_QUEUE) && self.file.handle().read_cached(into, position) {
+                Ok(())
+            } else if MAY_WAIT.get() {
+                self.file.handle().read(into, position).inspect(|()| self.disk.note_read())
+            } else {
+                Err(ErrorKind::WouldBlock.into())
+            }
+        })
     }
 
-    fn with_sums<T>(&self, page: u64, work: impl FnOnce(&mut [u8]) -> T) -> std::io::Result<T> {
+    fn with_sums<T>(&self, page: u64, work: impl FnOnce(&mut [u8; 4]) -> T) -> std::io::Result<T> {
         let group = page / GROUP;
         if let Some(sums) = self.sums.lock().groups.get_mut(&group) {
-            return Ok(work(&mut sums[slot(page)]));
+            return Ok(work(slot(sums, page)));
         }
         let mut stored = vec![0; BLOCK];
         self.fetch(&mut stored, group_position(group))?;
-        Ok(work(&mut self.sums.lock().groups.entry(group).or_insert(stored)[slot(page)]))
+        Ok(work(slot(self.sums.lock().groups.entry(group).or_insert(stored), page)))
     }
 
     fn read(&self, offset: u64, into: &mut [u8]) -> std::io::Result<()> {
         for (page, within, part) in pages_of(offset, into.len()) {
             let into = &mut into[part];
-            if let Some(scratch) = &self.scratch
-                && let Some(held) = scratch.lock().get(&page)
-            {
-                into.copy_from_slice(&held[within..][..into.len()]);
+            self.fetch(into, position(page * PAGE) + within as u64)?;
+            if page == 0 {
                 continue;
             }
-            self.fetch(into, position(page * PAGE) + within as u64)?;
-            if page > 0 && !self.with_sums(page, |sum| *sum == block_sum(into).to_le_bytes())? {
-                return Err(ErrorKind::InvalidData.into());
+            let sum = self.with_sums(page, |sum| u32::from_le_bytes(*sum))?;
+            if block_sum(into) != sum && !(self.is_correcting() && correct(into, sum)) {
+                return Err(std::io::Error::new(ErrorKind::InvalidData, BadPage(page)));
             }
         }
         Ok(())
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> std::io::Result<()> {
+        self.written.fetch_add(data.len() as u64, Relaxed);
         for (page, within, part) in pages_of(offset, data.len()) {
             let data = &data[part];
-            if let Some(scratch) = &self.scratch {
-                scratch.lock().entry(page).or_insert_with(|| vec![0; BLOCK])[within..][..data.len()]
-                    .copy_from_slice(data);
-                continue;
-            }
-            self.file.write(&mut [IoSlice::new(data)], position(page * PAGE) + within as u64)?;
+            self.file.change(Change::Write(position(page * PAGE) + within as u64, Bytes::copy_from_slice(data)))?;
             if page > 0 {
-                self.with_sums(page, |sum| sum.copy_from_slice(&block_sum(data).to_le_bytes()))?;
+                self.with_sums(page, |sum| *sum = block_sum(data).to_le_bytes())?;
                 let mut sums = self.sums.lock();
                 sums.unwritten.insert(page / GROUP);
                 sums.seeks += u32::from(std::mem::replace(&mut sums.next_page, page + 1).abs_diff(page) > 16);
-                if sums.seeks >= SEEKS_PER_SYNC {
+                sums.unsynced_pages += 1;
+                if sums.seeks >= SEEKS_PER_SYNC || sums.unsynced_pages >= PAGES_PER_SYNC {
                     drop(sums);
                     self.sync()?;
                 }
@@ -162,24 +195,19 @@ impl Pages {
     }
 
     fn sync(&self) -> std::io::Result<()> {
-        if self.scratch.is_some() {
-            return Ok(());
-        }
         let mut sums = self.sums.lock();
-        sums.seeks = 0;
+        (sums.seeks, sums.unsynced_pages) = (0, 0);
         let unwritten = std::mem::take(&mut sums.unwritten);
         let groups: Vec<_> = unwritten.into_iter().map(|group| (group, sums.groups[&group].clone())).collect();
         drop(sums);
         for (group, sums) in groups {
-            self.file.write(&mut [IoSlice::new(&sums)], group_position(group))?;
+            self.file.change(Change::Write(group_position(group), sums.into()))?;
         }
-        self.file.sync().inspect(|()| self.disk.note_synced())
+        self.file.change(Change::Sync)
     }
 
     fn resize(&self, len: u64) -> std::io::Result<()> {
-        if self.scratch.is_none() {
-            self.file.resize(len + (len / PAGE).div_ceil(GROUP) * PAGE)?;
-        }
+        self.file.change(Change::Resize(len + (len / PAGE).div_ceil(GROUP) * PAGE))?;
         self.len.store(len, Relaxed);
         Ok(())
     }

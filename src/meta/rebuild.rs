@@ -1,106 +1,245 @@
-//! Adding, dropping and verifying replicas while the table is in use.
+//! Adding, replacing, dropping and verifying replicas while the table is in use.
+//!
+//! A new store is copied from all the others together, each row from whichever has it, and is read back before it
+//! counts. No store that can still be read goes before one that is whole has taken over.
 
-use super::overlay::Slice;
+use super::log::Logs;
+use super::overlay::{Changes, key_after};
 use super::pages::attempt;
-use super::recovery::open_replica;
-use super::replica::{Applied, Opening, Replica};
+use super::recovery::open_store;
+use super::replica::{Replica, remove_file};
+use super::store::{self, Applied, Opening, Store};
 use super::{Key, Meta};
 use crate::disk::{Disk, Fault, Lane, Outcome};
+use crate::events::{Kind, Level};
 use crate::ids::DiskId;
 use crate::io::{Latch, Volume};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 const ROWS_PER_STEP: usize = 20_000;
 
-fn continuation(slice: &Slice) -> Option<Key> {
-    slice.rows.last().filter(|_| slice.cut_short).map(|(key, _)| key.clone().successor())
+async fn commit_on<T: Send + 'static>(
+    disk: &Arc<Disk>,
+    work: impl FnOnce(&dyn Volume) -> std::io::Result<T> + Send + 'static,
+) -> Outcome<T> {
+    disk.unless_hung(disk.commit(Lane::Foreground, work)).await
 }
 
 impl Meta {
-    /// Builds a replica on a disk that has none in use, and lists it. Only one may be built at a time.
-    ///
-    /// It is copied in steps between checkpoints, and takes part in those, so that writers are never held up for long.
+    /// Builds a replica on a disk that has none in use, and lists it.
     pub async fn add_replica(&self, disk: &Arc<Disk>, cancel: &Latch) -> Outcome {
-        self.settle_roster().await?;
-        let replica = Arc::new(disk.unless_hung(open_replica(&self.members, disk, Opening::Create)).await?);
-        *self.stores.lock().await = Some(replica.clone());
-        let copied = self.copy_rows(&replica, cancel).await;
-
-        let mut rebuilding = self.stores.lock().await;
-        let mut newcomer = rebuilding.take();
-        copied?;
-        // With the log held too, no frame falls between its store and its joining.
-        let mut log = self.log.lock().await;
-        let frame = self.freeze(&mut log).await?;
-        self.apply_frozen(frame, &mut newcomer).await?;
-        let newcomer = newcomer.ok_or(Fault::Absent)?;
-        {
-            let live = &mut *self.live.lock();
-            live.replicas = live.replicas.iter().cloned().chain([newcomer]).collect();
-        }
-        self.settle_roster().await
+        self.keep_unless_superseded(disk).await?;
+        self.remove_leftovers(disk).await?;
+        let _building = self.building.lock().await;
+        self.build(disk, cancel).await
     }
 
-    async fn copy_rows(&self, replica: &Arc<Replica>, cancel: &Latch) -> Outcome {
-        let mut next = Some(Key::default());
-        while let Some(from) = next {
-            let rebuilding = self.stores.lock().await;
-            rebuilding.as_ref().filter(|_| !cancel.is_set()).ok_or(Fault::Absent)?;
-            let replicas = self.live.lock().replicas.clone();
-            let slice =
-                self.ask(&replicas, Lane::Foreground, move |view| view.slice(&Key::default(), &from, ROWS_PER_STEP));
-            let slice = slice.await?;
-            next = continuation(&slice);
-            let (disk, replica) = (&replica.disk, replica.clone());
-            let write = move |_: &dyn Volume| replica.apply(&slice.rows.into_iter().collect(), Applied::default());
-            disk.unless_hung(disk.commit(Lane::Foreground, write)).await?;
+    /// A store that is out of use may have the last good copy of rows that are damaged in the others.
+    async fn keep_unless_superseded(&self, disk: &Arc<Disk>) -> Outcome {
+        let _building = self.building.lock().await;
+        if self.members.roster().replicas.contains(&disk.id) || !disk.top().await?.has_all(&[store::FILE]) {
+            return Ok(());
+        }
+        let others = self.live.lock().replicas.clone();
+        for other in others.iter() {
+            if self.verify_replica(other, Lane::Foreground).await.is_ok() {
+                return Ok(());
+            }
+        }
+        commit_on(disk, |folder| folder.rename(store::FILE, store::KEPT).and_then(|()| folder.sync_dir("."))).await?;
+        let what = format!("keeps its old metadata as .keelfs/{}, since no replica is sound", store::KEPT);
+        disk.record(Level::Warning, Kind::Metadata, &what);
+        Ok(())
+    }
+
+    /// Writes a disk's store and logs anew, under their names. The old ones serve until then, even if they have none.
+    pub async fn rewrite_replica(&self, disk: &Arc<Disk>) -> Outcome {
+        let _building = self.building.lock().await;
+        let holds_one = self.replicas().iter().any(|(id, _)| *id == disk.id);
+        if holds_one { self.build(disk, &Latch::default()).await } else { Ok(()) }
+    }
+
+    /// Gives each tainted replica a sound store, or where its disk cannot hold two, drops it for a sound one elsewhere.
+    pub async fn heal(&self) -> Outcome {
+        self.heal_those(|replica| replica.tainted.load(Relaxed)).await
+    }
+
+    pub(super) async fn heal_those(&self, is_chosen: impl Fn(&Replica) -> bool) -> Outcome {
+        let _building = self.building.lock().await;
+        let (mut chosen, mut unhealed) = (self.live.lock().replicas.to_vec(), Vec::new());
+        chosen.retain(|replica| is_chosen(replica));
+        for disk in chosen.into_iter().map(|replica| replica.disk.clone()).collect::<Vec<_>>() {
+            let size = disk.ledger.lock().metadata_bytes;
+            let has_room = disk.condition().is_writable() && disk.ledger.lock().usage().metadata_room() > size;
+            // With little room, a successor is the last resort.
+            if !has_room && self.strike_for_a_sound_one(&disk).await.is_ok() {
+                // Its room is what a new replica needs.
+                let _ = Meta::remove_files(&disk).await;
+                continue;
+            }
+            match self.build(&disk, &Latch::default()).await {
+                Ok(()) => log::info!("the metadata on {} is healed", disk.path()),
+                Err(fault) => unhealed.push((disk, fault)),
+            }
+        }
+        for (disk, fault) in unhealed {
+            self.strike_for_a_sound_one(&disk).await.map_err(|_| fault)?;
         }
         Ok(())
     }
 
-    /// Takes a disk's replica out of use, unless it is the last.
-    pub async fn drop_replica(&self, disk: DiskId) -> Outcome {
-        let (_stores, _log) = (self.stores.lock().await, self.log.lock().await);
-        self.strike(&[disk]).await
+    /// Takes a disk's replica out of use, unless it is the last. If the others are damaged, it heals them first.
+    pub async fn drop_replica(&self, id: DiskId) -> Outcome {
+        let disk = self.members.disk(id);
+        if !disk.condition().is_reachable() || self.replicas().iter().all(|(other, _)| *other != id) {
+            let (_stores, _log) = (self.stores.lock().await, self.log.lock().await);
+            return self.strike(&[id]).await;
+        }
+        if self.strike_for_a_sound_one(&disk).await.is_ok() {
+            return Ok(());
+        }
+        self.heal_those(|replica| replica.disk.id != id && replica.tainted.load(Relaxed)).await?;
+        self.strike_for_a_sound_one(&disk).await
+    }
+
+    /// Strikes a disk's replica once another has been read from end to end.
+    async fn strike_for_a_sound_one(&self, disk: &Disk) -> Outcome {
+        let others = self.live.lock().replicas.clone();
+        for other in others.iter().filter(|other| other.disk.id != disk.id && !other.tainted.load(Relaxed)) {
+            if self.verify_replica(other, Lane::Foreground).await.is_ok() {
+                let (_stores, _log) = (self.stores.lock().await, self.log.lock().await);
+                if self.replicas().contains(&(other.disk.id, false)) {
+                    return self.strike(&[disk.id]).await;
+                }
+            }
+        }
+        Err(Fault::Absent)
+    }
+
+    /// Makes a store beside whatever the disk has, and puts it in use. The caller holds `building`.
+    ///
+    /// It is copied in steps between checkpoints, and takes part in those, so that writers are never held up for long.
+    async fn build(&self, disk: &Arc<Disk>, cancel: &Latch) -> Outcome {
+        let remove_successor = || commit_on(disk, |folder| remove_file(folder, store::SUCCESSOR));
+        remove_successor().await?;
+        let built = async {
+            let store = disk.unless_hung(open_store(&self.members, disk, store::SUCCESSOR, Opening::Create)).await?;
+            *self.stores.lock().await = Some(store.clone());
+            self.copy_rows(&store, cancel).await?;
+            disk.unless_hung(self.read_through(&store, store::SUCCESSOR, Lane::Foreground)).await?;
+            self.install(store).await
+        };
+        let built = built.await;
+        if built.is_err() {
+            self.stores.lock().await.take();
+            let _ = remove_successor().await;
+        }
+        self.members.measure().await;
+        built
+    }
+
+    async fn copy_rows(&self, store: &Arc<Store>, cancel: &Latch) -> Outcome {
+        let mut next = Some(Key::default());
+        while let Some(from) = next {
+            let successor = self.stores.lock().await;
+            successor.as_ref().filter(|_| !cancel.is_set()).ok_or(Fault::Absent)?;
+            let replicas = self.live.lock().replicas.clone();
+            let slice = self.salvage(&replicas, Lane::Foreground, Key::default(), from, ROWS_PER_STEP).await?;
+            next = slice.rows.last().filter(|_| slice.cut_short).map(|(key, _)| key_after(key.clone()));
+            let (rows, store_there) = (slice.rows.into_iter().filter(|(_, value)| value.is_some()), store.clone());
+            commit_on(&store.disk, move |_| store_there.apply(&rows.collect(), None)).await?;
+        }
+        Ok(())
+    }
+
+    /// Brings a copied store up to the last frame, gives it the store's name, and lists it.
+    async fn install(&self, store: Arc<Store>) -> Outcome {
+        // With the log held too, no frame falls between its rows and its joining.
+        let (mut successor, mut log) = (self.stores.lock().await, self.log.lock().await);
+        successor.take().ok_or(Fault::Absent)?;
+        self.finish_frame(&mut log).await?;
+        let (changes, applied): (Changes, _) = {
+            let live = self.live.lock();
+            (live.overlay.durable().chain(live.lost.rows()).collect(), Applied { frame: live.frame, salt: self.salt })
+        };
+        let (disk, disk_there) = (store.disk.clone(), store.disk.clone());
+        let replica = commit_on(&disk, move |folder| {
+            store.apply(&changes, Some(applied))?;
+            Replica::new(disk_there.clone(), store, Some(disk_there.insist(|| Logs::open(folder))?))
+        });
+        let (replica, disk_there) = (replica.await?, disk.clone());
+        let renamed = commit_on(&disk, move |folder| {
+            disk_there.insist(|| folder.rename(store::SUCCESSOR, store::FILE))?;
+            Ok(disk_there.insist(|| folder.sync_dir(".")))
+        });
+        match renamed.await {
+            Ok(Ok(())) => {}
+            Err(fault) if fault.is_shortage() => return Err(fault),
+            // Either store may have the name after a crash, so neither can be kept up to date.
+            unsure => {
+                let fault = unsure.map_or_else(|fault| fault, |synced| synced.err().map_or(Fault::Absent, Fault::from));
+                self.strike(&[disk.id]).await.inspect_err(|_| self.give_up(fault))?;
+                return Err(fault);
+            }
+        }
+        let replaced = {
+            let live = &mut *self.live.lock();
+            let mut replicas = live.replicas.to_vec();
+            match replicas.iter_mut().find(|old| old.disk.id == disk.id) {
+                Some(old) => *old = replica,
+                None => replicas.push(replica),
+            }
+            std::mem::replace(&mut live.replicas, replicas.into())
+        };
+        drop(replaced);
+        self.record_replicas().await
     }
 
     /// Deletes what is left on a disk of a replica that is not in use.
     pub async fn remove_leftovers(&self, disk: &Arc<Disk>) -> Outcome {
-        self.settle_roster().await?;
+        let _building = self.building.lock().await;
+        self.record_replicas().await?;
         if self.members.roster().replicas.contains(&disk.id) {
-            return Ok(());
+            return commit_on(disk, |folder| remove_file(folder, store::SUCCESSOR)).await;
+        }
+        if self.members.roster().member(disk.id).is_none_or(|member| member.leaving) {
+            commit_on(disk, |folder| remove_file(folder, store::KEPT)).await?;
         }
         Meta::remove_files(disk).await
     }
 
     pub async fn remove_files(disk: &Arc<Disk>) -> Outcome {
         disk.ledger.lock().metadata_bytes = 0;
-        disk.unless_hung(disk.commit(Lane::Foreground, Replica::remove)).await
+        commit_on(disk, Replica::remove).await
     }
 
     /// Reads every replica from its disk, and taints those that fail.
     pub async fn verify(&self, lane: Lane) {
         let replicas = self.live.lock().replicas.clone();
-        let each = replicas.iter().map(|replica| async move {
-            match replica.disk.unless_hung(self.read_through(replica, lane)).await {
-                Ok(()) | Err(Fault::Hung | Fault::Absent) => {}
-                Err(fault) => self.taint(replica, fault),
-            }
-        });
-        futures_util::future::join_all(each.collect::<Vec<_>>()).await;
+        futures_util::future::join_all(replicas.iter().map(|it| self.verify_replica(it, lane)).collect::<Vec<_>>())
+            .await;
     }
 
-    async fn read_through(&self, replica: &Replica, lane: Lane) -> Outcome {
+    async fn verify_replica(&self, replica: &Replica, lane: Lane) -> Outcome {
+        let read = replica.disk.unless_hung(self.read_through(&replica.store, store::FILE, lane)).await;
+        read.inspect_err(|fault| self.taint(replica, *fault))
+    }
+
+    async fn read_through(&self, store: &Store, name: &'static str, lane: Lane) -> Outcome {
         // A second opening has no cache to hide damage. The first one's view keeps the pages from being reused.
         let stores = self.stores.lock().await;
-        let (_pinned, twin) =
-            (replica.view(), Arc::new(open_replica(&self.members, &replica.disk, Opening::Read).await?));
+        if !self.members.shared.read_only && store.pages.file.is_deferring() {
+            return Err(Fault::NoSpace);
+        }
+        let (_pinned, twin) = (store.view(), open_store(&self.members, &store.disk, name, Opening::Read).await?);
         drop(stores);
         let mut next = Some(Key::default());
         while let Some(from) = next {
             let twin = twin.clone();
             let read = move |_: &dyn Volume| attempt(true, || twin.view().slice(&Key::default(), &from, ROWS_PER_STEP));
-            next = continuation(&replica.disk.call(lane, read).await?);
+            let slice = store.disk.call(lane, read).await?;
+            next = slice.rows.last().filter(|_| slice.cut_short).map(|(key, _)| key_after(key.clone()));
         }
         Ok(())
     }

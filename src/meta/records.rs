@@ -129,6 +129,18 @@ impl Inode {
         let now = Time::now();
         Inode { accessed: now, modified: now, changed: now, born: now, ..Inode::default() }
     }
+
+    /// Whether its lengths are ones that a pool can have written. Others must not size a buffer.
+    pub fn is_valid(&self, geometry: Geometry) -> bool {
+        let fits = match self.body {
+            Body::Empty | Body::Chunks { .. } => true,
+            Body::Inline { len } => len as usize <= geometry.small_file(),
+            Body::Packed { first, blocks, len, .. } => {
+                len as usize <= geometry.small_file() && first.saturating_add(blocks) <= geometry.blocks()
+            }
+        };
+        fits && i64::try_from(self.size).is_ok()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,111 +1,184 @@
 //! Bringing the table up: from nothing, or from whatever replicas a shutdown or a crash left.
 
+use super::frame::{self, FrameId};
+use super::log::{Logs, Scan};
+use super::lost::Gap;
 use super::overlay::Changes;
 use super::records::decode;
-use super::replica::{Applied, Opening, Replica};
+use super::replay::{self, Candidate};
+use super::replica::Replica;
+use super::store::{self, Applied, Opening, Store};
 use super::table::Live;
+use super::view::View;
 use super::{Meta, Row};
 use crate::disk::{Disk, Fault, Lane, Members, Outcome, on_all};
 use crate::ids::DiskId;
+use crate::io::Volume;
 use crate::plan::Tally;
-use crate::units::MIB;
+use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Bounds the overlay's memory and the time to replay. Small disks get less, so that it fits their reserve.
-const CHECKPOINT_VOLUME: u64 = 16 * MIB;
-
-pub(super) async fn open_replica(members: &Members, disk: &Arc<Disk>, opening: Opening) -> Outcome<Replica> {
-    let (cache, disk_there) = (members.shared.settings().metadata_cache as usize / 9, disk.clone());
-    disk.commit(Lane::Foreground, move |folder| Replica::open(folder, disk_there, opening, cache)).await
+/// What the disks' labels and clocks say of the table.
+#[derive(Default)]
+pub struct Expected {
+    /// Disks that are older images of themselves.
+    pub behind: Vec<DiskId>,
+    /// A frame that was durable.
+    pub frame: u64,
+    /// Goes on even if no disk can read all of its logs.
+    pub is_forced: bool,
 }
 
-/// A replica, how far its store has got, and the frames in its logs.
-type Opened = (Arc<Replica>, Applied, BTreeMap<u64, Changes>);
+fn cache_size(members: &Members) -> usize {
+    members.shared.settings().metadata_cache as usize / 9
+}
 
-async fn open_with_log(members: &Members, disk: &Arc<Disk>, opening: Opening) -> Outcome<Opened> {
-    let replica = Arc::new(open_replica(members, disk, opening).await?);
-    disk.call(Lane::Foreground, move |_| {
-        let applied = replica.applied()?;
-        let frames = replica.frames(applied);
-        Ok((replica, applied, frames))
+pub(super) async fn open_store(
+    members: &Members,
+    disk: &Arc<Disk>,
+    name: &'static str,
+    opening: Opening,
+) -> Outcome<Arc<Store>> {
+    let (cache, disk_there) = (cache_size(members), disk.clone());
+    let open = move |folder: &dyn Volume| Store::open(folder, name, disk_there, opening, cache, false).map(Arc::new);
+    disk.commit(Lane::Foreground, open).await
+}
+
+/// A replica, and how far its store has got, if it can tell.
+type Opened = (Arc<Replica>, Option<Applied>);
+
+async fn open_replica(members: &Members, disk: &Arc<Disk>, opening: Opening) -> Outcome<Opened> {
+    let (cache, disk_there) = (cache_size(members), disk.clone());
+    disk.commit(Lane::Foreground, move |folder| {
+        let open = |corrects| Store::open(folder, store::FILE, disk_there.clone(), opening, cache, corrects);
+        let store = match open(false) {
+            Err(error) if error.kind() == std::io::ErrorKind::InvalidData => open(true)?,
+            store => store?,
+        };
+        let logs = (opening != Opening::Read).then(|| disk_there.insist(|| Logs::open(folder))).transpose()?;
+        let applied = store.read_applied()?;
+        let is_tainted = store.pages.is_correcting() || (applied.is_none() && opening != Opening::Create);
+        let replica = Replica::new(disk_there, Arc::new(store), logs)?;
+        replica.tainted.store(is_tainted, std::sync::atomic::Ordering::Relaxed);
+        Ok((replica, applied))
     })
     .await
+}
+
+/// Does some work on each disk, and says in the log where it fails.
+async fn on_each<'a, T, F: Future<Output = Outcome<T>>>(
+    disks: &'a [Arc<Disk>],
+    work: impl Fn(&'a Arc<Disk>) -> F,
+) -> Outcome<BTreeMap<DiskId, T>> {
+    let outcomes = on_all(disks.iter().map(|disk| (disk, work(disk))).collect()).await;
+    let (mut done, mut failure) = (BTreeMap::new(), Fault::Absent);
+    for (disk, outcome) in disks.iter().zip(outcomes) {
+        match outcome {
+            Ok(outcome) => drop(done.insert(disk.id, outcome)),
+            Err(Fault::Absent) => {}
+            // It says nothing against the replica, which would be struck for it.
+            Err(fault) if fault.is_process_limit() => return Err(fault),
+            Err(fault) => {
+                log::warn!("the metadata on {} cannot be opened: {fault}", disk.path());
+                failure = fault;
+            }
+        }
+    }
+    if done.is_empty() { Err(failure) } else { Ok(done) }
 }
 
 impl Meta {
     /// Makes an empty table on these disks.
     pub async fn create(members: Arc<Members>, disks: &[DiskId]) -> Outcome<Arc<Meta>> {
-        let meta = Meta::recover(members, disks, Opening::Create).await?;
-        meta.start_logging().await?;
-        Ok(meta)
+        let disks: Vec<_> = disks.iter().map(|disk| members.disk(*disk)).collect();
+        let opened = on_each(&disks, |disk| open_replica(&members, disk, Opening::Create)).await?;
+        let mut live = Live { replicas: opened.into_values().map(|(replica, _)| replica).collect(), ..Live::default() };
+        live.overlay.freeze(0);
+        let meta = Meta::new(members, live);
+        meta.start_logging().await.map(|()| meta)
     }
 
     /// Reads the table, and changes nothing yet.
-    pub async fn open(members: Arc<Members>) -> Outcome<Arc<Meta>> {
-        let opening = if members.shared.read_only { Opening::Read } else { Opening::Write };
-        let listed = members.roster().replicas.clone();
-        Meta::recover(members, &listed, opening).await
+    pub async fn open(members: Arc<Members>, expected: &Expected) -> Outcome<Arc<Meta>> {
+        let (roster, opening) =
+            (members.roster(), if members.shared.read_only { Opening::Read } else { Opening::Write });
+        let disks: Vec<_> = roster.replicas.iter().map(|disk| members.disk(*disk)).collect();
+        let mut opened = on_each(&disks, |disk| open_replica(&members, disk, opening)).await?;
+
+        // A log counts even where the store beside it does not open.
+        let oldest = opened.values().map(|(_, applied)| applied.map_or(0, |applied| applied.frame)).min().unwrap_or(0);
+        let thorough = !roster.clean || opened.values().any(|(_, applied)| applied.is_none());
+        let scans = on_each(&disks, |disk| {
+            let disk_there = disk.clone();
+            disk.call(Lane::Foreground, move |folder| Scan::read(folder, oldest, thorough, || disk_there.note_read()))
+        });
+        let scans = scans.await?;
+        let is_unread = thorough && scans.values().all(|scan| scan.is_incomplete);
+        if is_unread && !expected.is_forced {
+            return Err(Fault::System(rustix::io::Errno::IO));
+        }
+        let opened: Vec<_> = roster.replicas.iter().filter_map(|disk| opened.remove(disk)).collect();
+        let candidate = |(replica, applied): &Opened| Candidate {
+            applied: *applied,
+            newest: scans.get(&replica.disk.id).and_then(Scan::newest),
+            is_behind: expected.behind.contains(&replica.disk.id),
+        };
+        let candidates: Vec<_> = opened.iter().map(candidate).collect();
+        let logged: BTreeMap<FrameId, Bytes> = scans.into_values().flat_map(|scan| scan.frames).collect();
+        let replay = replay::plan(&candidates, &logged.keys().copied().collect()).ok_or(Fault::Corrupt)?;
+
+        let mut live = Live { frame: replay.last.max(expected.frame), ..Live::default() };
+        live.replicas = replay.stores.iter().map(|number| opened[*number].0.clone()).collect();
+        for id in &replay.frames {
+            live.overlay.logged.extend::<Changes>(frame::changes(&logged[id])?);
+        }
+        live.overlay.freeze(live.frame);
+        let meta = Meta::new(members, live);
+        meta.read_totals().await?;
+        if is_unread || replay.missing > 0 || expected.frame > replay.last {
+            // With the replayed frames, so that no store has them without knowing of the loss.
+            let live = &mut *meta.live.lock();
+            live.lost.add(Gap::Frames);
+            Arc::make_mut(&mut live.overlay.frozen).extend(live.lost.rows());
+        }
+        Ok(meta)
+    }
+
+    /// The latest frame in the logs of a disk that may have held a replica.
+    pub fn last_logged(folder: &dyn Volume, after: u64) -> std::io::Result<u64> {
+        Ok(Scan::read(folder, after, true, || ())?.newest().map_or(after, |id| id.number))
     }
 
     /// Brings every replica to the same frame and gives them this mount's salt. It must come before any change.
     pub async fn start_logging(&self) -> Outcome {
-        let frame = self.live.lock().frame;
-        self.apply_frozen(frame, &mut None).await
+        self.checkpoint_above(usize::MAX).await
     }
 
-    async fn recover(members: Arc<Members>, listed: &[DiskId], opening: Opening) -> Outcome<Arc<Meta>> {
-        let disks: Vec<_> = listed.iter().map(|disk| members.disk(*disk)).collect();
-        let outcomes = on_all(disks.iter().map(|disk| (disk, open_with_log(&members, disk, opening))).collect()).await;
-        let (mut opened, mut frames, mut failure) = (Vec::new(), BTreeMap::new(), Fault::Absent);
-        for (disk, outcome) in disks.iter().zip(outcomes) {
-            match outcome {
-                Ok((replica, applied, own_frames)) => {
-                    frames.extend(own_frames);
-                    opened.push((replica, applied.frame));
-                }
-                Err(Fault::Absent) => {}
-                Err(fault) => {
-                    log::warn!("the metadata on {} cannot be opened: {fault}", disk.path());
-                    failure = fault;
+    /// Loads what is kept in memory throughout. Where some of it is lost, mending the table counts it again.
+    async fn read_totals(&self) -> Outcome {
+        for gap in self.scan(Row::Lost.key()).surviving().all(|_, gap| decode(gap)).await? {
+            self.live.lock().lost.add(gap);
+        }
+        // A store that was built across a gap may be the only one that knows of it.
+        let replicas = self.live.lock().replicas.clone();
+        for alone in replicas.chunks(1) {
+            let gaps = |view: &View| view.slice(&Row::Lost.key(), &Row::Lost.key(), usize::MAX);
+            for (key, gap) in self.ask(alone, Lane::Foreground, gaps).await.map_or(Vec::new(), |slice| slice.rows) {
+                let live = &mut *self.live.lock();
+                if let (None, Some(gap)) = (live.overlay.get(&key), gap) {
+                    live.lost.add(decode(&gap)?);
                 }
             }
         }
-
-        // A frame that reached any log is as good as one that reached all, and covers for damage in the others.
-        let reach = |applied: u64| (applied..u64::MAX).find(|frame| !frames.contains_key(&(frame + 1)));
-        let last = opened.iter().filter_map(|(_, applied)| reach(*applied)).max().ok_or(failure)?;
-        opened.retain(|(_, applied)| reach(*applied) == Some(last));
-        let first = opened.iter().map(|(_, applied)| *applied).min().unwrap_or(last);
-        let mut live = Live { frame: last, ..Live::default() };
-        let replayed = frames.into_iter().filter(|(frame, _)| first < *frame && *frame <= last);
-        live.overlay.frozen = Arc::new(replayed.flat_map(|(_, changes)| changes).collect());
-        live.replicas = opened.into_iter().map(|(replica, _)| replica).collect();
-
-        let roster = members.roster();
-        let least_reserve = roster.members.iter().map(|member| members.usage(member).reserve).min().unwrap_or(0);
-        let meta = Meta {
-            changed: Default::default(),
-            geometry: roster.chunk_size,
-            members,
-            live: live.into(),
-            durable: last.into(),
-            salt: uuid::Uuid::new_v4().as_u64_pair().1,
-            stores: Default::default(),
-            log: Default::default(),
-            checkpoint_started: false.into(),
-            checkpoint_volume: CHECKPOINT_VOLUME.min(least_reserve / 6) as usize,
-        };
-        let counters = meta.get(Row::Counters.key()).await?.unwrap_or_default();
-        let census = meta.scan(Row::Tally.key()).all(|key, value| {
+        let counters = self.scan(Row::Counters.key()).surviving().all(|_, counters| decode(counters)).await?;
+        let census = self.scan(Row::Tally.key()).surviving().all(|key, value| {
             let (chunks, bytes) = decode(value)?;
             Ok((key.to_class()?, Tally { chunks, bytes }))
         });
         let census = census.await?.into_iter().collect();
-        {
-            let live = &mut *meta.live.lock();
-            (live.counters, live.census) = (counters, census);
-        }
-        Ok(Arc::new(meta))
+        let live = &mut *self.live.lock();
+        (live.counters, live.census) = (counters.first().copied().unwrap_or_default(), census);
+        Ok(())
     }
 }

@@ -1,10 +1,13 @@
 //! The table as its readers see it: the overlay on top of any one replica.
 
 use super::commit::LogWriter;
+use super::lost::{Gap, Lost};
 use super::overlay::{self, Overlay, Slice};
 use super::pages::attempt;
 use super::records::{Counters, Listing, decode};
-use super::replica::{Replica, View};
+use super::replica::Replica;
+use super::store::Store;
+use super::view::View;
 use super::{Key, Row};
 use crate::disk::{Condition, ErrorCounts, Fault, Geometry, Lane, Members, Outcome, on_any};
 use crate::events::{Kind, Level};
@@ -16,7 +19,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// What one transaction at a time may change.
 #[derive(Default)]
@@ -29,6 +32,10 @@ pub(super) struct Live {
     pub replicas: Arc<[Arc<Replica>]>,
     /// No replica could take a commit. Nothing more is accepted, since nothing more could be kept.
     pub broken: Option<Fault>,
+    /// The last commit, or the last checkpoint, lacked room and is waiting for it.
+    pub logs_are_full: bool,
+    pub stores_are_full: bool,
+    pub lost: Lost,
 }
 
 pub struct Meta {
@@ -39,14 +46,54 @@ pub struct Meta {
     pub(super) live: Mutex<Live>,
     pub(super) durable: AtomicU64,
     pub(super) salt: u64,
-    /// Held for a whole checkpoint, and taken before `log`. It holds the replica being rebuilt, if any.
-    pub(super) stores: async_lock::Mutex<Option<Arc<Replica>>>,
+    /// Held while a store is being built, and taken before `stores`.
+    pub(super) building: async_lock::Mutex<()>,
+    /// Held for a whole checkpoint, and taken before `log`. It holds the store being built, if any.
+    pub(super) stores: async_lock::Mutex<Option<Arc<Store>>>,
     pub(super) log: async_lock::Mutex<LogWriter>,
     pub(super) checkpoint_started: AtomicBool,
-    pub(super) checkpoint_volume: usize,
+    pub(super) checkpoint_volume: AtomicUsize,
 }
 
 impl Meta {
+    pub(super) fn new(members: Arc<Members>, live: Live) -> Arc<Meta> {
+        let meta = Meta {
+            changed: Bell::default(),
+            geometry: members.roster().chunk_size,
+            members,
+            durable: live.frame.into(),
+            live: live.into(),
+            salt: uuid::Uuid::new_v4().as_u64_pair().1,
+            building: Default::default(),
+            stores: Default::default(),
+            log: Default::default(),
+            checkpoint_started: false.into(),
+            checkpoint_volume: 0.into(),
+        };
+        meta.fit_checkpoints_to_room();
+        Arc::new(meta)
+    }
+
+    /// Whether changes are waiting for room on the replicas' disks.
+    pub fn is_waiting_for_room(&self) -> bool {
+        let live = self.live.lock();
+        live.logs_are_full || live.stores_are_full
+    }
+
+    /// Whether enough replicas have room for the table to grow: two, or the only one.
+    pub fn can_grow(&self) -> bool {
+        let live = self.live.lock();
+        // Pages are left half full as they split.
+        let pending = 2 * live.overlay.unstored() as u64;
+        let roomy = live.replicas.iter().filter(|replica| replica.disk.ledger.lock().usage().metadata_room() > pending);
+        !live.logs_are_full && !live.stores_are_full && roomy.count() >= live.replicas.len().min(2)
+    }
+
+    /// What no replica could supply, and the rest of the table has yet to be mended for.
+    pub fn lost(&self) -> Lost {
+        self.live.lock().lost.clone()
+    }
+
     pub fn counters(&self) -> Counters {
         self.live.lock().counters
     }
@@ -65,14 +112,23 @@ impl Meta {
     }
 
     pub async fn get_bytes(&self, key: Key) -> Outcome<Option<Bytes>> {
-        let replicas = {
+        let (replicas, may_be_lost) = {
             let live = self.live.lock();
             match live.overlay.get(&key) {
                 Some(value) => return Ok(value),
-                None => live.replicas.clone(),
+                None => (live.replicas.clone(), live.lost.covers(&key)),
             }
         };
-        self.ask(&replicas, Lane::Foreground, move |view| view.get(&key)).await
+        let value = self.ask(&replicas, Lane::Foreground, move |view| view.get(&key)).await?;
+        if value.is_none() && may_be_lost { Err(Fault::Corrupt) } else { Ok(value) }
+    }
+
+    /// Like [`Meta::get`], but a row that is lost counts as absent.
+    pub async fn get_surviving<T: DeserializeOwned>(&self, key: Key) -> Outcome<Option<T>> {
+        match self.get(key.clone()).await {
+            Err(Fault::Corrupt) if self.live.lock().lost.covers(&key) => Ok(None),
+            value => value,
+        }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Outcome<Option<T>> {
@@ -88,6 +144,7 @@ impl Meta {
             rows: Vec::new().into_iter(),
             step: 32,
             lane: Lane::Foreground,
+            skips_lost: false,
         }
     }
 
@@ -108,7 +165,7 @@ impl Meta {
         let rank = |replica: &&Arc<Replica>| (replica.disk.condition(), replica.tainted.load(Relaxed));
         if lane == Lane::Foreground
             && let Some(best) = replicas.iter().min_by_key(rank)
-            && let Ok(answer) = attempt(false, || read(&best.view()))
+            && let Ok(answer) = attempt(false, || read(&best.store.view()))
         {
             return Ok(answer);
         }
@@ -118,18 +175,55 @@ impl Meta {
         let disks: Vec<_> = ranked.iter().map(|replica| &replica.disk).collect();
         let ask = |number: usize| {
             let (replica, read) = (ranked[number].clone(), read.clone());
-            disks[number].call(lane, move |_| attempt(true, || read(&replica.view())))
+            disks[number].call(lane, move |_| attempt(true, || read(&replica.store.view())))
         };
         let mut failed = Vec::new();
-        let answer = Box::pin(on_any(&disks, ask, &mut failed)).await;
+        let mut answer = Box::pin(on_any(&disks, &ask, &mut failed)).await;
+        if answer.is_err() && failed.iter().any(|(_, fault)| *fault == Fault::Corrupt) {
+            failed.iter().for_each(|(number, _)| ranked[*number].store.pages.start_correcting());
+            answer = Box::pin(on_any(&disks, &ask, &mut failed)).await;
+        }
         for (number, fault) in failed {
             self.taint(ranked[number], fault);
         }
         answer
     }
 
+    /// A slice of the stores. Where the first row is on none of them, it is the last key that they have lost, with no
+    /// value, and the loss is noted.
+    pub(super) async fn salvage(
+        &self,
+        replicas: &[Arc<Replica>],
+        lane: Lane,
+        prefix: Key,
+        from: Key,
+        most: usize,
+    ) -> Outcome<Slice> {
+        let start = from.clone();
+        let fault = match self.ask(replicas, lane, move |view| view.slice(&prefix, &start, most)).await {
+            Err(fault) => fault,
+            slice => return slice,
+        };
+        let mut ends = Vec::new();
+        for replica in replicas {
+            let (store, from) = (replica.store.clone(), from.clone());
+            let end = replica.disk.call(lane, move |_| attempt(true, || store.view().end_of_damage(&from)));
+            ends.push(replica.disk.unless_hung(end).await?.ok_or(fault)?);
+        }
+        let last = ends.into_iter().min().ok_or(fault)?;
+        // With the very root gone, an empty table must not take the place of what experts could still read.
+        if from == Key::default() && last > Row::Lost.key() {
+            return Err(fault);
+        }
+        if self.live.lock().lost.add(Gap::Keys(from, last.clone())) {
+            self.members.shared.news.ring();
+        }
+        Ok(Slice { rows: vec![(last, None)], cut_short: true })
+    }
+
     pub(super) fn taint(&self, replica: &Replica, fault: Fault) {
-        if !replica.tainted.swap(true, Relaxed) {
+        let is_damage = !fault.is_shortage() && !matches!(fault, Fault::Hung | Fault::Absent);
+        if is_damage && !replica.tainted.swap(true, Relaxed) {
             replica.disk.add_errors(ErrorCounts { checksum: (fault == Fault::Corrupt).into(), ..Default::default() });
             replica.disk.record(Level::Warning, Kind::Metadata, &format!("has damaged metadata: {fault}"));
             self.members.shared.news.ring();
@@ -145,6 +239,7 @@ pub struct Cursor<'a> {
     rows: std::vec::IntoIter<(Key, Bytes)>,
     step: usize,
     lane: Lane,
+    skips_lost: bool,
 }
 
 impl Cursor<'_> {
@@ -159,18 +254,35 @@ impl Cursor<'_> {
         Cursor { lane, step: Self::LONGEST_STEP / 4, ..self }
     }
 
+    /// Passes over rows that are lost, where a scan would otherwise fail.
+    pub fn surviving(self) -> Self {
+        Cursor { skips_lost: true, ..self }
+    }
+
     pub async fn next(&mut self) -> Outcome<Option<(Key, Bytes)>> {
         while self.rows.len() == 0
             && let Some(from) = self.from.clone()
         {
             let (prefix, step) = (self.prefix.clone(), self.step);
-            let (mut slices, replicas) = {
+            let (mut slices, replicas, lost) = {
                 let live = self.meta.live.lock();
-                (Vec::<Slice>::from(live.overlay.slices(&prefix, &from, step)), live.replicas.clone())
+                (
+                    Vec::<Slice>::from(live.overlay.slices(&prefix, &from, step)),
+                    live.replicas.clone(),
+                    live.lost.clone(),
+                )
             };
-            slices.push(self.meta.ask(&replicas, self.lane, move |view| view.slice(&prefix, &from, step)).await?);
-            let (rows, from) = overlay::merge(slices);
-            (self.rows, self.from, self.step) = (rows.into_iter(), from, (2 * step).min(Self::LONGEST_STEP));
+            let start = from.clone();
+            slices.push(match self.skips_lost {
+                true => Box::pin(self.meta.salvage(&replicas, self.lane, prefix, start, step)).await?,
+                false => self.meta.ask(&replicas, self.lane, move |view| view.slice(&prefix, &start, step)).await?,
+            });
+            let (rows, next) = overlay::merge(slices);
+            if !self.skips_lost && lost.touches(&self.prefix, &from, next.as_ref()) {
+                return Err(Fault::Corrupt);
+            }
+            self.from = next.filter(|next| next.as_slice().starts_with(self.prefix.as_slice()));
+            (self.rows, self.step) = (rows.into_iter(), (2 * step).min(Self::LONGEST_STEP));
         }
         Ok(self.rows.next())
     }

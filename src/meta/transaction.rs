@@ -2,11 +2,13 @@
 
 use super::records::{ChunkRecord, Counters, encode};
 use super::table::Live;
-use super::{Key, Meta, Row};
+use super::{Key, Lost, Meta, Row};
 use crate::ids::ChunkKey;
+use crate::plan::{Class, Tally};
 use bytes::Bytes;
 use parking_lot::MutexGuard;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 /// The frame that must be durable for some change to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +23,16 @@ pub struct Transaction<'a> {
 impl Meta {
     pub fn begin(&self) -> Transaction<'_> {
         Transaction { meta: self, live: self.live.lock() }
+    }
+
+    /// Changes whenever the table does.
+    pub fn version(&self) -> u64 {
+        self.live.lock().overlay.version
+    }
+
+    /// Begins only if nothing has changed since `version`, so that what was read since then still holds.
+    pub fn begin_at(&self, version: u64) -> Option<Transaction<'_>> {
+        Some(self.begin()).filter(|transaction| transaction.live.overlay.version == version)
     }
 }
 
@@ -65,18 +77,41 @@ impl Transaction<'_> {
             return;
         }
         for (entry, arrives) in [(old, false), (new, true)] {
-            let Some((class, bytes)) = entry else { continue };
-            let tally = self.live.census.entry(class.clone()).or_default();
-            (tally.chunks, tally.bytes) = match arrives {
-                true => (tally.chunks + 1, tally.bytes + bytes),
-                false => (tally.chunks.saturating_sub(1), tally.bytes.saturating_sub(bytes)),
-            };
-            let row = (tally.chunks > 0).then(|| encode(&(tally.chunks, tally.bytes)));
-            if row.is_none() {
-                self.live.census.remove(&class);
-            }
-            self.set(Row::Tally.class(&class), row);
-            self.set(Row::Classed.class(&class).number(key.ino.0).number(key.index), arrives.then(|| encode(&bytes)));
+            entry.inspect(|(class, bytes)| self.classify(key, class, *bytes, arrives));
+        }
+    }
+
+    /// Enters a chunk in its class's index and tally, or takes it out of both.
+    pub fn classify(&mut self, key: ChunkKey, class: &Class, bytes: u64, arrives: bool) {
+        let Tally { chunks, bytes: total } = self.live.census.get(class).copied().unwrap_or_default();
+        let tally = match arrives {
+            true => Tally { chunks: chunks + 1, bytes: total + bytes },
+            false => Tally { chunks: chunks.saturating_sub(1), bytes: total.saturating_sub(bytes) },
+        };
+        self.set_tally(class, tally);
+        self.set(Key::classed(class, key), arrives.then(|| encode(&bytes)));
+    }
+
+    fn set_tally(&mut self, class: &Class, tally: Tally) {
+        match tally.chunks {
+            0 => self.live.census.remove(class),
+            _ => self.live.census.insert(class.clone(), tally),
+        };
+        self.set(Row::Tally.class(class), (tally.chunks > 0).then(|| encode(&(tally.chunks, tally.bytes))));
+    }
+
+    /// Writes every tally again: from `census`, or as it is in memory.
+    pub fn restate_census(&mut self, census: Option<BTreeMap<Class, Tally>>) {
+        let old = self.live.census.clone();
+        old.keys().for_each(|class| self.set_tally(class, Tally::default()));
+        census.unwrap_or(old).iter().for_each(|(class, tally)| self.set_tally(class, *tally));
+    }
+
+    /// The table fits together again without what was `lost`. More may have been lost meanwhile, and then all stays.
+    pub fn forget_lost(&mut self, lost: &Lost) {
+        if self.live.lost.len() == lost.len() {
+            lost.rows().for_each(|(key, _)| self.delete(key));
+            self.live.lost = Lost::default();
         }
     }
 }

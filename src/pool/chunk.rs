@@ -2,7 +2,7 @@
 
 use super::held::Held;
 use crate::blocks::{BlockSet, Run};
-use crate::disk::{Condition, Disk, Fault, FileName};
+use crate::disk::{Condition, Disk, Fault, FileName, Geometry};
 use crate::ids::{ChunkKey, DiskId, Serial};
 use crate::meta::{ChunkRecord, Stamp, Transaction};
 use parking_lot::Mutex;
@@ -32,6 +32,8 @@ pub struct Copy {
     /// Bytes counted in its disk's ledger, and how many of them are only promised.
     pub charged: u64,
     pub promised: u64,
+    /// Its share of its disk's ballast.
+    backed: u64,
 }
 
 pub type Copies = SmallVec<Copy, 2>;
@@ -97,6 +99,18 @@ impl Copy {
             joining: false,
             charged: 0,
             promised: 0,
+            backed: 0,
+        }
+    }
+
+    /// One that a record lists.
+    pub fn listed(disk: Arc<Disk>, serial: Serial, footprint: u64) -> Copy {
+        Copy { exists: true, name_is_durable: true, charged: footprint, ..Copy::new(disk, serial) }
+    }
+
+    pub fn back(&mut self, bytes: u64) {
+        if self.backed != bytes {
+            self.disk.ledger.lock().back(std::mem::replace(&mut self.backed, bytes), bytes);
         }
     }
 
@@ -144,6 +158,17 @@ impl ChunkState {
             sources.sort_by_cached_key(|copy| (copy.disk.condition(), Some(copy.disk.id) != prefer, copy.disk.load()));
         }
         sources
+    }
+
+    /// Has each copy's ballast answer for what is held, and for the head that goes with it.
+    pub fn back_held(&mut self, geometry: Geometry) {
+        let bytes = if self.held.bytes() == 0 { 0 } else { self.held.bytes() + geometry.head_size() as u64 };
+        self.copies.iter_mut().for_each(|copy| copy.back(bytes));
+    }
+
+    /// It has neither data nor files, so it can still go to any disks.
+    pub fn is_blank(&self) -> bool {
+        self.record.is_none() && self.occupied().is_empty() && self.copies.iter().all(|copy| !copy.exists)
     }
 
     pub fn has_copy_in(&self, condition: Condition) -> bool {

@@ -3,8 +3,11 @@
 use super::Pool;
 use super::chunk::{Chunk, ChunkState, Copies, Copy};
 use super::pressure::LONG_RUN;
+use super::shortage::lacks_ballast;
+use super::write_back::Goal;
 use crate::blocks::{BlockSet, Run};
-use crate::disk::{Condition, Fault, Outcome, block_sum};
+use crate::disk::{Condition, Disk, Fault, Outcome, block_sum};
+use crate::ids::DiskId;
 use crate::io::BLOCK;
 use crate::meta::{Row, Transaction};
 use crate::plan::Placing;
@@ -13,49 +16,101 @@ use smallvec::SmallVec;
 use std::sync::Arc;
 use std::time::Instant;
 
+/// Blocks that are to be written to a chunk, or set aside in it.
+pub struct Addition<'a> {
+    pub run: Run,
+    pub placing: &'a Placing,
+    /// Room that must be left on each disk.
+    pub margin: u64,
+    /// Ballast that it needs on each disk.
+    pub ballast: u64,
+}
+
 impl Pool {
-    /// Makes sure that the chunk has copies, and that their disks have room for `run`. Returns the blocks that it adds.
-    fn make_way(&self, state: &mut ChunkState, run: Run, placing: &Placing, margin: u64) -> Outcome<u32> {
+    /// Makes sure that the chunk has copies, and that their disks have room. Returns the blocks that it would gain.
+    fn make_way(&self, state: &mut ChunkState, addition: &Addition, refusers: &[DiskId]) -> Outcome<u32> {
         state.failure.map_or(Ok(()), Err)?;
-        let added = state.blocks.gaps(run.clone()).without(&state.reserved.within(run)).count();
+        let Addition { run, placing, margin, .. } = addition;
+        let added = state.blocks.gaps(run.clone()).without(&state.reserved.within(run.clone())).count();
         let footprint = if added == 0 { 0 } else { self.geometry.footprint(state.occupied().count() + added) };
-        if state.copies.is_empty() && state.record.is_none() {
-            let exact = Placing { bytes: footprint + margin, ..placing.clone() };
-            let roomy = Placing { bytes: placing.bytes.max(exact.bytes), ..placing.clone() };
-            state.copies = self.place(&roomy, &[]).or_else(|_| self.place(&exact, &[]))?;
+        let has_room = |copy: &Copy| copy.has_room_for(footprint, *margin) && !refusers.contains(&copy.disk.id);
+        let will_do = |copy: &Copy| has_room(copy) && copy.disk.condition().is_writable();
+        if state.is_blank() && (state.copies.is_empty() || !state.copies.iter().all(will_do)) {
+            let exact = Placing { bytes: footprint + margin, ..Placing::clone(placing) };
+            let roomy = Placing { bytes: placing.bytes.max(exact.bytes), ..Placing::clone(placing) };
+            state.copies = self.place(&roomy, refusers).or_else(|_| self.place(&exact, refusers))?;
             (state.wanted, state.head_due) = (placing.copies, true);
         } else if !state.has_copy_in(Condition::Hung) {
             return Err(Fault::Absent);
-        } else if !state.complete().all(|copy| copy.has_room_for(footprint, margin)) {
+        } else if !state.complete().all(has_room) {
             return Err(Fault::NoSpace);
         }
-        state.copies.iter_mut().for_each(|copy| copy.cover(footprint));
         Ok(added)
     }
 
+    /// Waits until the chunk's disks hold room for an addition, and then has `add` make it. Returns the blocks gained.
+    async fn with_room(
+        self: &Arc<Self>,
+        chunk: &Chunk,
+        addition: Addition<'_>,
+        add: impl FnOnce(&mut ChunkState),
+    ) -> Outcome<u32> {
+        let (mut refusers, mut excused) = (Vec::new(), Vec::new());
+        loop {
+            let short = {
+                let state = &mut *chunk.state.lock();
+                state.sums.as_ref().ok_or(Fault::Corrupt)?;
+                let added = self.make_way(state, &addition, &refusers)?;
+                let is_short = |disk: &&Arc<Disk>| lacks_ballast(disk, addition.ballast) && !excused.contains(&disk.id);
+                let short = state.complete().map(|copy| &copy.disk).find(is_short).filter(|_| addition.ballast > 0);
+                match short.cloned() {
+                    Some(short) => short,
+                    None => {
+                        add(state);
+                        let footprint = self.geometry.footprint(state.occupied().count());
+                        state.copies.iter_mut().for_each(|copy| copy.cover(footprint));
+                        return Ok(added);
+                    }
+                }
+            };
+            match Box::pin(self.take_room(&short, addition.ballast)).await {
+                Ok(true) => {}
+                Ok(false) => excused.push(short.id),
+                Err(Fault::NoSpace) => refusers.push(short.id),
+                Err(fault) => return Err(fault),
+            }
+        }
+    }
+
+    /// What writing `data` at a block of one of a file's own chunks takes.
+    pub(super) fn addition<'a>(&self, first: u32, data: &Bytes, placing: &'a Placing, margin: u64) -> Addition<'a> {
+        let (run, ballast) = (first..first + (data.len() / BLOCK) as u32, data.len() + self.geometry.head_size());
+        Addition { run, placing, margin, ballast: ballast as u64 }
+    }
+
     /// Takes whole blocks into a prepared chunk; the file's bytes in them end at `end`. Returns the blocks it gains.
-    /// `margin` is room that must be left on each disk.
-    pub(super) fn accept(
-        &self,
+    pub(super) async fn accept(
+        self: &Arc<Self>,
         chunk: &Arc<Chunk>,
-        first: u32,
+        addition: Addition<'_>,
         data: Bytes,
         end: usize,
-        placing: &Placing,
-        margin: u64,
     ) -> Outcome<u32> {
-        let sums: SmallVec<u32, 16> = data.chunks(BLOCK).map(block_sum).collect();
-        let run = first..first + sums.len() as u32;
-        let state = &mut *chunk.state.lock();
-        let added = self.make_way(state, run.clone(), placing, margin)?;
-        state.sums.as_mut().ok_or(Fault::Corrupt)?[run.start as usize..run.end as usize].copy_from_slice(&sums);
-        state.needs_mark |= state.guarded.touches(run.clone());
-        state.head_due |= !state.guarded.gaps(run.clone()).is_empty();
-        (state.head_stale, state.last_write, state.length) = (true, Some(Instant::now()), state.length.max(end as u32));
-        state.blocks.insert(run.clone());
-        state.note_change(run);
-        self.hold(chunk, state, first, data);
-        Ok(added)
+        let (run, new_sums): (_, SmallVec<u32, 16>) =
+            (addition.run.clone(), data.chunks(BLOCK).map(block_sum).collect());
+        let add = |state: &mut ChunkState| {
+            if let Some(sums) = &mut state.sums {
+                sums[run.start as usize..run.end as usize].copy_from_slice(&new_sums);
+            }
+            state.needs_mark |= state.guarded.touches(run.clone());
+            state.head_due |= !state.guarded.gaps(run.clone()).is_empty();
+            (state.head_stale, state.last_write) = (true, Some(Instant::now()));
+            state.length = state.length.max(end as u32);
+            state.blocks.insert(run.clone());
+            state.note_change(run.clone());
+            self.hold(chunk, state, run.start, data);
+        };
+        self.with_room(chunk, addition, add).await
     }
 
     fn hold(&self, chunk: &Arc<Chunk>, state: &mut ChunkState, first: u32, data: Bytes) {
@@ -63,6 +118,7 @@ impl Pool {
             self.pending.lock().dirty_chunks.insert(chunk.key, chunk.clone());
         }
         state.held.insert(first, data);
+        state.back_held(self.geometry);
         if state.held.unclaimed() >= LONG_RUN {
             self.chores.write_behind.ring();
         }
@@ -87,15 +143,26 @@ impl Pool {
         current.count()
     }
 
-    /// Sets blocks of a prepared chunk aside. Returns the blocks it gains.
-    pub(super) fn reserve(&self, chunk: &Chunk, run: Run, placing: &Placing) -> Outcome<u32> {
-        let state = &mut *chunk.state.lock();
-        let added = self.make_way(state, run.clone(), placing, self.unplaced_bytes())?;
-        let unwritten = state.blocks.gaps(run.clone());
-        state.to_allocate = std::mem::take(&mut state.to_allocate).with(&unwritten);
-        state.reserved = std::mem::take(&mut state.reserved).with(&unwritten);
-        state.note_change(run);
-        Ok(added)
+    /// Has the disks set blocks of a prepared chunk aside, now. Returns the blocks it gains.
+    pub(super) async fn reserve(self: &Arc<Self>, chunk: &Arc<Chunk>, run: Run, placing: &Placing) -> Outcome<u32> {
+        let (_flushing, mut new) = (chunk.flushing.lock().await, BlockSet::default());
+        let addition = Addition { run: run.clone(), placing, margin: self.unplaced_bytes(), ballast: 0 };
+        let add = |state: &mut ChunkState| {
+            new = state.occupied().gaps(run.clone());
+            let unwritten = state.blocks.gaps(run.clone());
+            state.to_allocate = std::mem::take(&mut state.to_allocate).with(&unwritten);
+            state.reserved = std::mem::take(&mut state.reserved).with(&unwritten);
+            state.note_change(run);
+        };
+        let added = self.with_room(chunk, addition, add).await?;
+        match self.write_back_locked(chunk, Goal::Written).await {
+            Err(fault) if fault.is_shortage() => {
+                self.cut(&mut self.meta.begin(), chunk, &new);
+                Err(fault)
+            }
+            // Any other failure stays with the chunk, for its file's next sync to report.
+            _ => Ok(added),
+        }
     }
 
     /// Turns blocks into a hole. The caller holds `flushing`. Returns how many were occupied: now, and in the record.
@@ -125,6 +192,7 @@ impl Pool {
             record.blocks = std::mem::take(&mut record.blocks).without(holes);
             record.reserved = std::mem::take(&mut record.reserved).without(holes);
         });
+        state.back_held(self.geometry);
         self.trim_later(transaction, chunk);
         state.fence = transaction.stamp();
         let after = occupied(state);
@@ -146,6 +214,7 @@ impl Pool {
             pending.marked.remove(&chunk.key);
             pending.dirty_chunks.remove(&chunk.key);
         }
+        self.stop_waiting(chunk);
         self.throw_away(chunk.key, old.copies);
     }
 

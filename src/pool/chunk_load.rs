@@ -16,9 +16,12 @@ impl Pool {
         if let Some(chunk) = self.chunks.peek(key) {
             return Ok(chunk);
         }
+        Box::pin(self.chunks.load(key, self.chunks_to_cache(), self.load_chunk(key))).await
+    }
+
+    pub(super) fn chunks_to_cache(&self) -> usize {
         let weight = CHUNK_OVERHEAD + 4 * u64::from(self.geometry.blocks());
-        let capacity = self.members.shared.settings().metadata_cache / 3 / weight;
-        Box::pin(self.chunks.load(key, capacity as usize, self.load_chunk(key))).await
+        (self.members.shared.settings().metadata_cache / 3 / weight) as usize
     }
 
     async fn load_chunk(&self, key: ChunkKey) -> Outcome<Chunk> {
@@ -30,12 +33,7 @@ impl Pool {
                 return Err(Fault::Corrupt);
             }
             let charged = record.footprint(self.geometry);
-            let copy = |&(disk, serial)| Copy {
-                exists: true,
-                name_is_durable: true,
-                charged,
-                ..Copy::new(self.members.disk(disk), serial)
-            };
+            let copy = |&(disk, serial)| Copy::listed(self.members.disk(disk), serial, charged);
             state.copies = record.copies.iter().map(copy).collect();
             (state.blocks, state.guarded) = (record.blocks.clone(), record.blocks.clone());
             (state.written_generation, state.synced_generation) = (record.generation, record.generation);
@@ -89,7 +87,9 @@ impl Pool {
             let whole = on_any(&disks, ask, &mut failed).await;
             // A checksum from a damaged sector can only fail its block, so the best that there is will do. But it may
             // come to be written out, which must not happen while a copy that is out of reach has the right one.
-            let is_the_best = self.is_read_only() || disks.iter().all(|disk| disk.condition().is_reachable());
+            let have_all_answered = disks.iter().all(|disk| disk.condition().is_reachable())
+                && failed.iter().all(|(_, fault)| !fault.is_process_limit());
+            let is_the_best = self.is_read_only() || have_all_answered;
             let head = whole.or_else(|fault| patchwork.into_inner().filter(|_| is_the_best).ok_or(fault));
             {
                 let state = &mut *chunk.state.lock();
@@ -108,11 +108,11 @@ impl Pool {
         }
     }
 
-    /// A copy older than `generation` has been rolled back, and is as good as gone.
+    /// A copy older than `generation` has been rolled back. Its blocks count only where another head vouches for them.
     pub(super) async fn read_head(&self, key: ChunkKey, copy: &Copy, generation: Serial, lane: Lane) -> Outcome<Head> {
         let file = copy.disk.open_chunk(copy.name(key), lane).await?;
         let bytes = copy.disk.read(&file, 0, self.geometry.head_size(), lane).await?;
         let head = Head::decode(self.geometry, key, &bytes);
-        if head.header.is_some_and(|header| header.generation < generation) { Err(Fault::Vanished) } else { Ok(head) }
+        if head.header.is_some_and(|header| header.generation < generation) { Err(Fault::Stale) } else { Ok(head) }
     }
 }

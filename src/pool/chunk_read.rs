@@ -70,7 +70,7 @@ impl Pool {
 
     async fn fetch(self: &Arc<Self>, reading: &Reading<'_>, errand: &Errand) -> Outcome<Pieces> {
         let outcome = self.fetch_whole(reading, errand).await;
-        let local = matches!(outcome, Err(Fault::Corrupt | Fault::System(_)));
+        let local = matches!(outcome, Err(Fault::Corrupt | Fault::Vanished | Fault::System(_)));
         if !local
             || errand.run.len() == 1
             || reading.sources.len() == 1
@@ -100,10 +100,12 @@ impl Pool {
             let culprits = failed.iter().map(|(number, fault)| (&sources[*number], *fault));
             match &outcome {
                 Ok(data) => self.heal(chunk, culprits, Some((errand.run.start, data))),
-                Err(_) => culprits.for_each(|(copy, fault)| count_damage(chunk.key, copy, fault)),
+                Err(_) => culprits.for_each(|(copy, fault)| self.count_damage(chunk.key, copy, fault)),
             }
         }
+        // A copy that could not be asked may be good.
         outcome
+            .map_err(|first| failed.iter().map(|(_, fault)| *fault).find(|it| it.is_process_limit()).unwrap_or(first))
     }
 
     /// Unverified.
@@ -121,14 +123,20 @@ impl Pool {
     ) {
         let mut rewrite = false;
         for (copy, fault) in culprits {
-            count_damage(chunk.key, copy, fault);
+            self.count_damage(chunk.key, copy, fault);
             match fault {
                 _ if self.is_read_only() => {}
+                // A new head would hide that the copy's blocks are old too.
+                Fault::Stale => self.doubt_soon(copy.disk.id),
+                _ if fault.is_process_limit() => {}
                 Fault::Vanished => self.delist(&mut self.meta.begin(), chunk, |other| other.serial == copy.serial),
                 _ => rewrite |= copy.disk.condition().is_writable(),
             }
         }
-        if rewrite {
+        if rewrite && !chunk.state.lock().complete().all(|copy| copy.disk.condition().is_writable()) {
+            // A copy that cannot take the write would be delisted, and may have the only good version of other blocks.
+            self.verify_soon(chunk.key);
+        } else if rewrite {
             match good {
                 Some((first, data)) => drop(self.healed.fetch_add(self.restore(chunk, first, data).into(), Relaxed)),
                 None => chunk.state.lock().head_due = true,
@@ -136,10 +144,13 @@ impl Pool {
             self.write_back_soon(chunk.clone(), Goal::Durable);
         }
     }
-}
 
-pub fn count_damage(key: ChunkKey, copy: &Copy, fault: Fault) {
-    copy.disk.note_bad_chunk(copy.name(key), fault);
+    /// An older image is expected to differ, which says nothing against its drive.
+    pub(super) fn count_damage(&self, key: ChunkKey, copy: &Copy, fault: Fault) {
+        if !self.is_behind(copy.disk.id) {
+            copy.disk.note_bad_chunk(copy.name(key), fault);
+        }
+    }
 }
 
 type Parts = SmallVec<(u32, Pieces), 1>;

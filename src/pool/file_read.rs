@@ -1,7 +1,7 @@
 //! Reading a file, wherever its bytes are.
 
 use super::{Node, Pool};
-use crate::disk::{Fault, Outcome};
+use crate::disk::{Fault, Geometry, Outcome};
 use crate::ids::{ChunkKey, Ino};
 use crate::io::{BLOCK, Pieces};
 use crate::meta::{Body, Row};
@@ -14,7 +14,7 @@ impl Pool {
     /// Up to `len` bytes; fewer only at the end of the file.
     pub async fn read(self: &Arc<Self>, node: &Node, offset: u64, len: usize) -> Outcome<Pieces> {
         loop {
-            let (range, size, version, body, small) = {
+            let (range, size, version, body, small, has_lost_holes) = {
                 let state = &mut *node.state.lock();
                 let range = offset.min(state.size)..offset.saturating_add(len as u64).min(state.size);
                 if state.chunk_blocks.is_some() && !range.is_empty() {
@@ -28,18 +28,33 @@ impl Pool {
                     state.stored_version,
                     body,
                     state.small.as_ref().map(|small| part(&small.bytes)),
+                    state.has_lost_holes,
                 )
             };
             let read = match (small, body) {
                 (Some(bytes), _) => return Ok(padded(bytes.into(), &range)),
+                _ if has_lost_holes && Box::pin(self.has_hole(node.ino, range.clone())).await? => Err(Fault::Corrupt),
                 (None, Body::Chunks { .. }) => self.read_chunks(node.ino, range.clone(), size).await,
                 (None, _) => self.read_small(node.ino, body, &range).await,
             };
             // A small file's old place may have been given up meanwhile.
             if node.state.lock().stored_version == version {
-                return read.map(|data| padded(data, &range)).inspect_err(|_| self.note_damage(node.ino));
+                if read.as_ref().is_err_and(|fault| !fault.is_shortage()) {
+                    self.note_damage(node.ino);
+                }
+                return read.map(|data| padded(data, &range));
             }
         }
+    }
+
+    async fn has_hole(&self, ino: Ino, range: Range<u64>) -> Outcome<bool> {
+        for (index, bytes) in self.geometry.spans(range) {
+            let chunk = self.chunk(ChunkKey { ino, index }).await?;
+            if !chunk.state.lock().blocks.gaps(Geometry::covering(&bytes)).is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn read_chunks(self: &Arc<Self>, ino: Ino, range: Range<u64>, size: u64) -> Outcome<Pieces> {
@@ -69,8 +84,15 @@ impl Pool {
                 if bytes.end as u64 > self.geometry.chunk_size() {
                     return Err(Fault::Corrupt);
                 }
+                let key = ChunkKey { ino: Ino::PACKS, index: pack };
+                // A packed file has no holes, so one there means that a record was lost.
+                if !bytes.is_empty()
+                    && !self.chunk(key).await?.state.lock().blocks.gaps(Geometry::covering(&bytes)).is_empty()
+                {
+                    return Err(Fault::Corrupt);
+                }
                 self.notice_pack_read(pack, &bytes);
-                self.read_span(ChunkKey { ino: Ino::PACKS, index: pack }, bytes, false).await
+                self.read_span(key, bytes, false).await
             }
             Body::Empty | Body::Chunks { .. } => Ok(Pieces::default()),
         }

@@ -1,7 +1,6 @@
 //! A file's size, holes and reservations.
 
 use super::chunk::Chunk;
-use super::node::Small;
 use super::{Node, Pool};
 use crate::blocks::{BlockSet, Run};
 use crate::disk::{Fault, Geometry, Lane, Outcome};
@@ -83,19 +82,19 @@ impl Pool {
             if let Body::Inline { len } | Body::Packed { len, .. } = &mut state.inode.body {
                 *len = u64::from(*len).min(size) as u32;
             }
-            let kept = state.small.take().filter(|_| size > 0);
-            state.small = kept.map(|Small { mut bytes, charge }| {
-                Arc::make_mut(&mut bytes).truncate(size.try_into().unwrap_or(usize::MAX));
-                Small { bytes, charge }
-            });
+            state.small.take_if(|_| size == 0);
+            if let Some(small) = &mut state.small {
+                Arc::make_mut(&mut small.bytes).truncate(size.try_into().unwrap_or(usize::MAX));
+            }
             // Whatever was being packed is now too long, and what is in memory has yet to be stored.
             state.stored_version = state.version + 1;
             state.version += 2;
             if size == 0 {
                 self.replace_body(transaction, node.ino, state, Body::Empty);
-                (state.chunk_blocks, state.failure) = (None, None);
+                (state.chunk_blocks, state.failure, state.has_lost_holes) = (None, None, false);
                 state.touched.clear();
                 self.clear_damage(transaction, node.ino);
+                self.note_stored(transaction, node.ino, state);
             }
             state.log(transaction, node.ino);
         })
@@ -161,6 +160,7 @@ impl Pool {
     /// Has the disks set a range aside, so that writes to it cannot lack room. With `extend` the file grows to hold it.
     pub async fn allocate(self: &Arc<Self>, node: &Arc<Node>, range: Range<u64>, extend: bool) -> Outcome {
         self.meta.admit().await?;
+        self.refuse_while_starved().await?;
         let key = |index| ChunkKey { ino: node.ino, index };
         self.making_room(node, key(u64::MAX), || async { self.could_hold(node, &range) }).await?;
         for (done, (index, bytes)) in self.geometry.spans(range.clone()).enumerate() {
@@ -206,7 +206,7 @@ impl Pool {
         self.move_to_chunks(node).await?;
         let chunk = self.chunk(key).await?;
         self.prepare(&chunk, Lane::Foreground).await?;
-        let added = self.reserve(&chunk, run, &self.placing_for(node))?;
+        let added = self.reserve(&chunk, run, &self.placing_for(node)).await?;
         self.note_touched(node, &mut node.state.lock(), &chunk, added);
         Ok(())
     }
@@ -217,7 +217,9 @@ impl Pool {
         let _publishing = node.publishing.lock().await;
         let (size, small_end) = {
             let state = node.state.lock();
-            (state.size, state.chunk_blocks.is_none().then(|| state.small_len().next_multiple_of(BLOCK) as u64))
+            let small_end = state.chunk_blocks.is_none().then(|| state.small_len().next_multiple_of(BLOCK) as u64);
+            // A copy must meet the error, and not skip what may have been data.
+            (state.size, small_end.or(state.has_lost_holes.then_some(state.size)))
         };
         let found = match (small_end, target) {
             _ if offset >= size => return Ok(None),

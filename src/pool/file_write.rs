@@ -59,6 +59,7 @@ impl Pool {
         pieces: impl IntoIterator<Item = Incoming>,
     ) -> Outcome<usize> {
         self.meta.admit().await?;
+        self.refuse_while_starved().await?;
         let mut written = 0;
         for piece in pieces {
             let len = piece.len;
@@ -79,7 +80,7 @@ impl Pool {
             self.prepare(&chunk, Lane::Foreground).await?;
             self.outwait_hang(&chunk).await;
         }
-        self.wait_for_memory().await;
+        self.wait_for_memory().await?;
         for attempt in 0.. {
             let writing = node.writing.lock().await;
             let outcome = self.write_locked(node, piece).await;
@@ -143,9 +144,9 @@ impl Pool {
         let weight = self.weight_of(&chunk, run.start, buffer.capacity());
         let data = self.memory.hold(buffer, weight);
         let placing = self.placing_for(node);
-        let added = self
-            .accept(&chunk, run.start, data.clone(), start + len, &placing, self.unplaced_bytes())
-            .map_err(|fault| (fault, Some(Incoming::new(offset, &data[lead..][..len]))))?;
+        let addition = self.addition(run.start, &data, &placing, self.unplaced_bytes());
+        let added = self.accept(&chunk, addition, data.clone(), start + len).await;
+        let added = added.map_err(|fault| (fault, Some(Incoming::new(offset, &data[lead..][..len]))))?;
         self.note_touched(node, &mut node.state.lock(), &chunk, added);
         if (start + len) as u64 == chunk_size {
             self.write_back_soon(chunk, Goal::Written);

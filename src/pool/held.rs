@@ -16,6 +16,7 @@ struct Extent {
 pub struct Held {
     extents: BTreeMap<u32, Extent>,
     unclaimed: u32,
+    total: u32,
 }
 
 fn blocks(data: &Bytes) -> u32 {
@@ -30,6 +31,10 @@ impl Held {
     /// Blocks that no write-back has taken.
     pub fn unclaimed(&self) -> u32 {
         self.unclaimed
+    }
+
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.total) * BLOCK as u64
     }
 
     fn overlapping(&self, run: Run) -> impl Iterator<Item = (u32, &Extent)> {
@@ -54,6 +59,7 @@ impl Held {
 
     fn put(&mut self, first: u32, extent: Extent) {
         self.unclaimed += if extent.claimed { 0 } else { blocks(&extent.data) };
+        self.total += blocks(&extent.data);
         self.extents.insert(first, extent);
     }
 
@@ -67,6 +73,7 @@ impl Held {
         for first in firsts {
             let Some(Extent { data, claimed }) = self.extents.remove(&first) else { continue };
             self.unclaimed -= if claimed { 0 } else { blocks(&data) };
+            self.total -= blocks(&data);
             for rest in [first..run.start, run.end..first + blocks(&data)].into_iter().filter(|rest| !rest.is_empty()) {
                 self.put(rest.start, Extent { data: part(&data, first, rest), claimed });
             }
@@ -93,5 +100,6 @@ impl Held {
     /// The write-back is done.
     pub fn release_claimed(&mut self) {
         self.extents.retain(|_, extent| !extent.claimed);
+        self.total = self.unclaimed;
     }
 }

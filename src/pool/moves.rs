@@ -42,7 +42,7 @@ impl Order {
     /// Only damage is given up, and only when every copy that stays has had its say.
     fn gives_up(&self, chunk: &Chunk, fault: Fault) -> bool {
         let has_answered = |copy: &Copy| copy.disk.condition().is_reachable() || !self.to.contains(&copy.disk.id);
-        let is_damage = matches!(fault, Fault::Corrupt | Fault::Vanished) || fault.blames_disk();
+        let is_damage = matches!(fault, Fault::Corrupt | Fault::Vanished | Fault::Stale) || fault.blames_disk();
         self.salvage && is_damage && chunk.state.lock().complete().all(has_answered)
     }
 

@@ -2,12 +2,14 @@
 
 use super::Pool;
 use super::chunk::Chunk;
+use super::damage::Damage;
 use super::memory::Charge;
 use super::read_ahead::Streams;
+use super::shortage::Backing;
 use crate::disk::{Fault, Outcome};
 use crate::ids::Ino;
 use crate::io::BLOCK;
-use crate::meta::{Body, Inode, Row, Stamp, Time, Transaction};
+use crate::meta::{Body, Entry, Inode, Kind, Listing, Row, Stamp, Time, Transaction};
 use crate::plan::DiskSet;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -15,6 +17,8 @@ use std::sync::Arc;
 
 /// What a cached node takes, its place in the cache included.
 const NODE_WEIGHT: u64 = 640;
+/// `.` and `..` take the positions before it.
+const FIRST_POSITION: u64 = 3;
 
 pub struct Node {
     pub ino: Ino,
@@ -28,7 +32,8 @@ pub struct Node {
 /// The whole contents of a small file, until they are stored.
 pub(super) struct Small {
     pub bytes: Arc<Vec<u8>>,
-    pub charge: Charge,
+    pub _charge: Charge,
+    pub backing: Backing,
 }
 
 #[derive(Default)]
@@ -43,6 +48,8 @@ pub(super) struct NodeState {
     pub chunk_blocks: Option<u64>,
     /// Chunks changed since they were last published.
     pub touched: BTreeMap<u64, Arc<Chunk>>,
+    /// Some were taken out of `touched`, and are being synced.
+    pub is_publishing: bool,
     pub small: Option<Small>,
     /// Counts changes to a small file. Contents older than `stored_version` must not be stored.
     pub version: u64,
@@ -51,6 +58,10 @@ pub(super) struct NodeState {
     pub streams: Streams,
     /// Written data was lost. Every later write and sync says so, until the file is emptied.
     pub failure: Option<Fault>,
+    /// Written data is waiting for room, and the table has the file as damaged in case it never gets any.
+    pub is_at_risk: bool,
+    /// Records of its chunks were lost, so what looks like a hole may have been data.
+    pub has_lost_holes: bool,
     pub deleted: bool,
 }
 
@@ -76,6 +87,10 @@ impl NodeState {
         (self.inode.changed, self.unlogged) = (self.inode.modified, true);
     }
 
+    pub fn has_unstored_data(&self) -> bool {
+        self.is_publishing || !self.touched.is_empty() || (self.small.is_some() && self.stored_version < self.version)
+    }
+
     /// How much of a small file is data. The rest is a hole.
     pub fn small_len(&self) -> usize {
         match (&self.small, self.inode.body) {
@@ -96,7 +111,7 @@ impl Node {
     pub fn attributes(&self) -> Attributes {
         let state = self.state.lock();
         let blocks = state.chunk_blocks.unwrap_or_else(|| state.small_len().div_ceil(BLOCK) as u64);
-        let size = if state.inode.kind == crate::meta::Kind::File { state.size } else { state.inode.size };
+        let size = if state.inode.kind == Kind::File { state.size } else { state.inode.size };
         Attributes { ino: self.ino, inode: Inode { size, ..state.inode.clone() }, occupied: blocks * BLOCK as u64 }
     }
 
@@ -112,6 +127,31 @@ impl Node {
         outcome
     }
 
+    /// Enters a name in this directory: last, or at the position of one that it replaces, so that a listing under way
+    /// misses neither.
+    pub fn attach(
+        &self,
+        transaction: &mut Transaction<'_>,
+        name: &[u8],
+        node: &Node,
+        position: Option<u64>,
+        now: Time,
+    ) {
+        let kind = node.read(|inode| inode.kind);
+        let position = self.update(transaction, |parent| {
+            (parent.size, parent.modified, parent.changed) = (parent.size + 1, now, now);
+            parent.links = parent.links.saturating_add((kind == Kind::Directory).into());
+            position.unwrap_or_else(|| {
+                parent.last_position = (parent.last_position + 1).max(FIRST_POSITION);
+                parent.last_position
+            })
+        });
+        node.update(transaction, |inode| (inode.parent, inode.position, inode.changed) = (self.ino, position, now));
+        transaction.put(Row::Name.of(self.ino).bytes(name), &Entry { ino: node.ino, position });
+        let listing = Listing { ino: node.ino, kind, name: bytes::Bytes::copy_from_slice(name) };
+        transaction.put(Row::Listing.of(self.ino).number(position), &listing);
+    }
+
     pub fn is_deleted(&self) -> bool {
         self.state.lock().deleted
     }
@@ -122,15 +162,25 @@ impl Pool {
         (self.members.shared.settings().metadata_cache / 3 / NODE_WEIGHT) as usize
     }
 
+    pub fn cached_node(&self, ino: Ino) -> Option<Arc<Node>> {
+        self.nodes.peek(ino)
+    }
+
     /// Fails with `Vanished` if there is no such inode.
     pub async fn node(&self, ino: Ino) -> Outcome<Arc<Node>> {
         if let Some(node) = self.nodes.peek(ino) {
             return Ok(node);
         }
         let load = async {
-            let inode = self.meta.get(Row::Inode.of(ino)).await?.ok_or(Fault::Vanished)?;
+            let inode: Inode = self.meta.get(Row::Inode.of(ino)).await?.ok_or(Fault::Vanished)?;
+            if !inode.is_valid(self.geometry) {
+                return Err(Fault::Corrupt);
+            }
             // Whatever last changed it may not be durable yet.
-            Ok(Node::new(ino, inode, self.meta.begin().stamp()))
+            let node = Node::new(ino, inode, self.meta.begin().stamp());
+            let has_lost_holes = self.pending.lock().damaged.get(&ino) == Some(&Damage::Unmapped);
+            node.state.lock().has_lost_holes = has_lost_holes;
+            Ok(node)
         };
         Box::pin(self.nodes.load(ino, self.node_capacity(), load)).await
     }
@@ -146,6 +196,10 @@ impl Pool {
             transaction.put_bytes(Row::Data.of(ino), target);
             (inode.size, inode.body) = (target.len() as u64, Body::Inline { len: target.len() as u32 });
         }
+        self.put_node(transaction, ino, inode)
+    }
+
+    pub(super) fn put_node(&self, transaction: &mut Transaction<'_>, ino: Ino, inode: Inode) -> Arc<Node> {
         transaction.put(Row::Inode.of(ino), &inode);
         self.nodes.insert(ino, self.node_capacity(), Node::new(ino, inode, transaction.stamp()))
     }

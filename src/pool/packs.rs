@@ -2,6 +2,8 @@
 //!
 //! A pack starts with its own table of contents, for when no metadata is left. A file that leaves it becomes a hole.
 
+use super::chunk_change::Addition;
+use super::shortage::Backing;
 use super::write_back::Goal;
 use super::{Node, Pool};
 use crate::blocks::BlockSet;
@@ -11,7 +13,7 @@ use crate::io::{BLOCK, Buffer};
 use crate::meta::{Body, ChunkRecord, decode};
 use crate::plan::Placing;
 use crate::units::unix_now;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -87,7 +89,8 @@ impl Pool {
         let _packing = self.chores.packing.lock().await;
         self.meta.admit().await?;
         let nodes = std::mem::take(&mut self.pending.lock().small);
-        let mut lodgers: Vec<_> = nodes.into_values().filter_map(|node| self.pick(node)).collect();
+        let mut backings = Vec::new();
+        let mut lodgers: Vec<_> = nodes.into_values().filter_map(|node| self.pick(node, &mut backings)).collect();
         lodgers.sort_by_key(|lodger| lodger.copies);
         let (mut packs, mut rest) = (Vec::new(), &lodgers[..]);
         while let Some(first) = rest.first() {
@@ -101,10 +104,12 @@ impl Pool {
             packs.push(self.store(pack));
             rest = later;
         }
-        join_all(packs).await.into_iter().collect()
+        // Tiny files keep their room until the overlay is no larger than the ballast's floor allows for.
+        let admitted = async { (self.meta.admit().await, drop(backings)) };
+        join(join_all(packs), admitted).await.0.into_iter().collect()
     }
 
-    fn pick(&self, node: Arc<Node>) -> Option<Lodger> {
+    fn pick(&self, node: Arc<Node>, backings: &mut Vec<Backing>) -> Option<Lodger> {
         let mut transaction = self.meta.begin();
         let state = &mut *node.state.lock();
         let bytes = state.small.as_ref()?.bytes.clone();
@@ -118,7 +123,7 @@ impl Pool {
             });
         }
         self.store_inline(&mut transaction, node.ino, state, &bytes);
-        state.small = None;
+        backings.extend(state.small.take().map(|small| small.backing));
         None
     }
 
@@ -133,7 +138,7 @@ impl Pool {
             Err(_) => {}
         }
         for lodger in lodgers {
-            self.meta.admit().await?;
+            self.meta.admit().await.inspect_err(|_| lodgers.iter().for_each(|it| self.pack_later(&it.node)))?;
             let mut transaction = self.meta.begin();
             let state = &mut *lodger.node.state.lock();
             if let Some(small) = state.small.take() {
@@ -164,16 +169,18 @@ impl Pool {
             bytes: self.geometry.footprint(blocks as u32),
             previous: Default::default(),
         };
-        let mut next = 0;
-        let accepted = Buffer::copies_of(&image).iter().try_for_each(|piece| {
-            next += self.accept(&chunk, next, piece.clone(), image.len(), &placing, 0)?;
-            Ok(())
-        });
+        let (len, pieces) = (image.len(), Buffer::copies_of(&image));
         drop(image);
-        let written = match accepted {
-            Ok(()) => self.write_back_locked(&chunk, Goal::Durable).await,
-            refused => refused,
+        let written = async {
+            let mut next = 0;
+            for piece in pieces.iter() {
+                // Its files have their ballast already.
+                let addition = Addition { ballast: 0, ..self.addition(next, piece, &placing, 0) };
+                next += self.accept(&chunk, addition, piece.clone(), len).await?;
+            }
+            self.write_back_locked(&chunk, Goal::Durable).await
         };
+        let written = written.await;
 
         let mut transaction = self.meta.begin();
         if written.is_err() {

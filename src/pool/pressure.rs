@@ -3,7 +3,7 @@
 use super::Pool;
 use super::chunk::Chunk;
 use super::write_back::Goal;
-use crate::disk::Condition;
+use crate::disk::{Condition, Fault, Outcome};
 use crate::io::{self, until};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,6 +11,9 @@ use std::time::Duration;
 
 /// Seconds of work that the budget may hold for the disks, however slow they are or scattered the writes.
 const BACKLOG_SECONDS: f64 = 1.5;
+
+/// Chunks in memory, as a multiple of those that are cached, past which writers wait for some to be sealed.
+const WRITTEN_CHUNKS: usize = 3;
 
 /// Blocks that are worth writing out as soon as their writer has moved on.
 pub const LONG_RUN: u32 = 256;
@@ -43,7 +46,30 @@ impl Pool {
         bytes.max((self.members.shared.settings().write_cache as f64 * seconds / (disks * BACKLOG_SECONDS)) as usize)
     }
 
-    pub(super) async fn wait_for_memory(self: &Arc<Self>) {
+    pub(super) fn write_everything_soon(self: &Arc<Self>) {
+        let dirty = std::mem::take(&mut self.pending.lock().dirty_chunks);
+        dirty.into_values().for_each(|chunk| self.write_back_soon(chunk, Goal::Written));
+        self.pack_soon();
+    }
+
+    fn has_too_many_chunks(&self) -> bool {
+        self.chunks.len() > WRITTEN_CHUNKS * self.chunks_to_cache()
+    }
+
+    /// A chunk keeps its checksums in memory from a write until it is sealed, however little was written.
+    async fn limit_written_chunks(self: &Arc<Self>) {
+        let _shedding = self.chores.shedding.lock().await;
+        if self.has_too_many_chunks() {
+            let _ = self.sync_all().await;
+            let _ = self.seal_oldest(self.chunks_to_cache()).await;
+            self.chunks.shrink(self.chunks_to_cache());
+        }
+    }
+
+    pub(super) async fn wait_for_memory(self: &Arc<Self>) -> Outcome {
+        if self.has_too_many_chunks() {
+            Box::pin(self.limit_written_chunks()).await;
+        }
         let budget = self.members.shared.settings().write_cache as usize;
         // What waits for a hung disk cannot be freed, and must not stop the writers of the others.
         let is_hung = || self.members.disks().iter().any(|disk| disk.condition() == Condition::Hung);
@@ -54,7 +80,10 @@ impl Pool {
             }
             let patience = Duration::from_millis(100);
             if has_room() || Box::pin(io::within(patience, until(&self.memory.freed, has_room))).await.is_some() {
-                return;
+                return Ok(());
+            }
+            if self.is_starved() {
+                return Err(Fault::NoSpace);
             }
         }
     }

@@ -4,6 +4,7 @@
 //! that it was never given.
 
 use super::chunk::Chunk;
+use super::damage::Damage;
 use super::node::NodeState;
 use super::packs::TINY;
 use super::write_back::Goal;
@@ -98,26 +99,32 @@ impl Pool {
                 self.publish_small(&mut transaction, node.ino, state, data_only);
                 return Ok(state.stamp);
             }
+            state.is_publishing = !state.touched.is_empty();
             (state.size, std::mem::take(&mut state.touched).into_values().map(nominate).collect::<Vec<_>>())
         };
         drop(writing);
 
         let syncs: Vec<_> =
             candidates.iter().map(|candidate| self.write_back(&candidate.chunk, Goal::Durable)).collect();
-        if let Err(fault) = finish_all(syncs, CHUNKS_AT_ONCE).await {
+        let synced = finish_all(syncs, CHUNKS_AT_ONCE).await;
+        node.state.lock().is_publishing = false;
+        if let Err(fault) = synced {
             {
+                let mut transaction = self.meta.begin();
                 let state = &mut *node.state.lock();
-                state.failure = Some(fault);
-                state
-                    .touched
-                    .extend(candidates.into_iter().map(|candidate| (candidate.chunk.key.index, candidate.chunk)));
+                state.failure = candidates.iter().find_map(|candidate| candidate.chunk.state.lock().failure);
+                state.touched.extend(candidates.into_iter().map(|it| (it.chunk.key.index, it.chunk)));
+                match state.failure {
+                    Some(_) => self.record_damage(&mut transaction, node.ino, Damage::Dropped),
+                    None => self.note_at_risk(&mut transaction, node, state),
+                }
             }
-            self.note_damage(node.ino);
             return Err(fault);
         }
 
         let mut transaction = self.meta.begin();
         let state = &mut *node.state.lock();
+        self.note_stored(&mut transaction, node.ino, state);
         let mut blocks = state.inode.body.chunk_blocks().unwrap_or(0);
         for Candidate { chunk, blocks: listed, reserved } in candidates {
             let chunk_state = &mut *chunk.state.lock();

@@ -4,17 +4,17 @@ use super::Pool;
 use super::chunk::{Chunk, Copies};
 use super::write_back::Goal;
 use crate::blocks::{BlockSet, Run};
-use crate::disk::{Condition, Disk, Fault, FileName, Lane, Outcome};
+use crate::disk::{Condition, FileName, Outcome};
 use crate::ids::{ChunkKey, DiskId, Ino};
 use crate::meta::{Row, Transaction};
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 use futures_util::stream::{self, StreamExt};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 const ORPHANS_PER_ROUND: usize = 8192;
-const UNLINKS_PER_CALL: usize = 32;
+pub(super) const UNLINKS_PER_CALL: usize = 32;
 const AT_ONCE: usize = 16;
 
 /// A chunk file that nothing refers to, and the bytes that its disk counts for it.
@@ -47,6 +47,7 @@ impl Pool {
     pub(super) fn throw_away(&self, key: ChunkKey, copies: Copies) {
         for mut copy in copies {
             copy.settle(copy.promised);
+            copy.back(0);
             let garbage = Garbage { name: copy.name(key), charged: copy.charged };
             self.pending.lock().garbage.entry(copy.disk.id).or_default().push(garbage);
             self.chores.reclaim.ring();
@@ -55,15 +56,16 @@ impl Pool {
 
     /// Queues what a crash or a shutdown left undone.
     pub(super) async fn resume_reclaiming(&self) -> Outcome {
-        let orphans = self.meta.scan(Row::Orphan.key()).all(|key, _| key.last_ino()).await?;
+        let orphans = self.meta.scan(Row::Orphan.key()).surviving().all(|key, _| key.last_ino()).await?;
         let vacated = self
             .meta
             .scan(Row::Freed.key())
+            .surviving()
             .all(|key, count| Ok((key.tail()?, crate::meta::decode::<u32>(count)?)))
             .await?;
         let mut trims = BTreeMap::new();
-        for key in self.meta.scan(Row::Trim.key()).all(|key, _| key.last_chunk()).await? {
-            let chunk = self.chunk(key).await?;
+        for key in self.meta.scan(Row::Trim.key()).surviving().all(|key, _| key.last_chunk()).await? {
+            let Ok(chunk) = self.chunk(key).await else { continue };
             chunk.state.lock().to_punch = BlockSet::of(0..self.geometry.blocks());
             trims.insert(key, chunk);
         }
@@ -84,33 +86,47 @@ impl Pool {
                 let orphans = &mut self.pending.lock().orphans;
                 orphans.split_off(orphans.len().saturating_sub(ORPHANS_PER_ROUND))
             };
-            self.each(orphans, |pool, ino| async move { pool.reap(ino).await }).await;
-            let vacated = std::mem::take(&mut self.pending.lock().vacated);
-            self.each(vacated.into_iter().collect(), |pool, (pack, runs)| async move { pool.vacate(pack, runs).await })
-                .await;
-            let trims = std::mem::take(&mut self.pending.lock().trims);
-            self.each(trims.into_values().collect(), |pool, chunk| async move { pool.trim(chunk).await }).await;
+            let orphans = self.each(orphans, |pool, ino| async move { pool.reap(ino).await }).await;
+            let vacated = std::mem::take(&mut self.pending.lock().vacated).into_iter().collect();
+            let vacated = self.each(vacated, |pool, (pack, runs)| async move { pool.vacate(pack, runs).await }).await;
+            let trims = std::mem::take(&mut self.pending.lock().trims).into_values().collect();
+            let trims = self.each(trims, |pool, chunk| async move { pool.trim(chunk).await }).await;
+            let is_short = !orphans.is_empty() || !vacated.is_empty() || !trims.is_empty();
+            if is_short {
+                let pending = &mut *self.pending.lock();
+                pending.orphans.extend(orphans);
+                vacated.into_iter().for_each(|(pack, runs)| pending.vacated.entry(pack).or_default().extend(runs));
+                pending.trims.extend(trims.into_iter().map(|chunk| (chunk.key, chunk)));
+                self.chores.reclaim.ring();
+            }
             self.collect_garbage(deadline).await?;
+            if is_short {
+                return Ok(());
+            }
             if self.pending.lock().orphans.is_empty() || deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 return Ok(());
             }
         }
     }
 
-    /// What fails keeps its row, and is tried again at the next mount.
-    async fn each<T, F: Future<Output = Outcome> + Send + 'static>(
+    /// Returns the items that met a shortage. Whatever else fails keeps its row, and is tried again at the next mount.
+    async fn each<T: Clone, F: Future<Output = Outcome> + Send + 'static>(
         self: &Arc<Self>,
         items: Vec<T>,
         work: impl Fn(Arc<Pool>, T) -> F,
-    ) {
+    ) -> Vec<T> {
         if !items.is_empty() {
             self.pending.lock().last_freed = Some(Instant::now());
         }
-        let mut outcomes =
-            stream::iter(items).map(|item| self.unless_stalled(work(self.clone(), item))).buffer_unordered(AT_ONCE);
-        while let Some(outcome) = outcomes.next().await {
-            outcome.unwrap_or_else(|fault| log::debug!("space was not freed: {fault}"));
+        let attempt = |item: T| self.unless_stalled(work(self.clone(), item.clone())).map(|outcome| (item, outcome));
+        let (mut outcomes, mut again) = (stream::iter(items).map(attempt).buffer_unordered(AT_ONCE), Vec::new());
+        while let Some((item, outcome)) = outcomes.next().await {
+            match outcome {
+                Err(fault) if fault.is_shortage() => again.push(item),
+                outcome => outcome.unwrap_or_else(|fault| log::debug!("space was not freed: {fault}")),
+            }
         }
+        again
     }
 
     async fn reap(self: &Arc<Self>, ino: Ino) -> Outcome {
@@ -146,11 +162,13 @@ impl Pool {
         }
         {
             let state = &mut *chunk.state.lock();
-            if state.record.as_ref().is_none_or(|record| record.tenants as usize <= runs.len()) {
+            // Lost commits can bring back a file that had left, and it must not be counted out twice.
+            let leaving = runs.iter().filter(|run| state.blocks.touches(Run::clone(run))).count();
+            if state.record.as_ref().is_none_or(|record| record.tenants as usize <= leaving) {
                 self.discard(&mut transaction, &chunk, state);
                 return Ok(());
             }
-            state.amend(&mut transaction, chunk.key, |record| record.tenants -= runs.len() as u32);
+            state.amend(&mut transaction, chunk.key, |record| record.tenants -= leaving as u32);
         }
         self.cut(&mut transaction, &chunk, &holes);
         Ok(())
@@ -173,7 +191,16 @@ impl Pool {
         let garbage = std::mem::take(&mut self.pending.lock().garbage);
         if !garbage.is_empty() {
             self.pending.lock().last_freed = Some(Instant::now());
-            self.meta.flush_all().await?;
+            if let Err(fault) = self.meta.flush_all().await {
+                let pending = &mut *self.pending.lock();
+                garbage
+                    .into_iter()
+                    .for_each(|(disk, garbage)| pending.garbage.entry(disk).or_default().extend(garbage));
+                if fault.is_shortage() {
+                    self.chores.reclaim.ring();
+                }
+                return Err(fault);
+            }
             join_all(
                 garbage.into_iter().map(|(disk, garbage)| self.unlink(disk, garbage, deadline)).collect::<Vec<_>>(),
             )
@@ -191,7 +218,7 @@ impl Pool {
             // A disk that is out is swept when it returns.
             let removed =
                 if disk.condition().is_writable() { disk.unless_hung(disk.remove_chunks(names)).await } else { Ok(()) };
-            if disk.condition() == Condition::Hung || removed.is_err_and(Fault::blames_disk) {
+            if disk.condition() == Condition::Hung || removed.is_err_and(|it| it.blames_disk() || it.is_shortage()) {
                 break;
             }
             disk.ledger.lock().release(garbage.drain(from..).map(|garbage| garbage.charged).sum());
@@ -200,27 +227,5 @@ impl Pool {
             self.pending.lock().garbage.entry(id).or_default().append(&mut garbage);
             self.chores.reclaim.ring();
         }
-    }
-
-    /// Removes the chunk files on a disk that nothing refers to: those that a crash left, or that it missed the
-    /// deletion of.
-    pub async fn sweep(&self, disk: &Arc<Disk>, lane: Lane) -> Outcome {
-        for directory in disk.unless_hung(disk.chunk_directories(lane)).await? {
-            if self.stopping.is_set() {
-                return Err(Fault::Absent);
-            }
-            let mut strays = Vec::new();
-            for name in disk.unless_hung(disk.chunks_in(directory, lane)).await? {
-                if !self.chunk(name.key).await?.state.lock().owns(name.serial) {
-                    strays.push(name);
-                }
-            }
-            self.meta.flush_all().await?;
-            for names in strays.chunks(UNLINKS_PER_CALL) {
-                disk.unless_hung(disk.remove_chunks(names.to_vec())).await?;
-            }
-        }
-        disk.unless_hung(disk.sync_removals()).await?;
-        disk.unless_hung(disk.measure()).await
     }
 }

@@ -51,6 +51,17 @@ impl<K: Copy + Eq + Hash, V> Registry<K, V> {
         value
     }
 
+    pub fn len(&self) -> usize {
+        self.0.lock().by_key.len()
+    }
+
+    /// Forgets all that it can beyond `capacity`.
+    pub fn shrink(&self, capacity: usize) {
+        let slots = &mut *self.0.lock();
+        // Twice round, since the first time spares what was wanted again.
+        (0..2 * slots.by_age.len() / EVICTION_TRIES + 1).for_each(|_| slots.evict(capacity));
+    }
+
     fn cell(&self, key: K, capacity: usize) -> Arc<OnceCell<Arc<V>>> {
         let slots = &mut *self.0.lock();
         slots.evict(capacity);

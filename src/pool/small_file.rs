@@ -16,30 +16,37 @@ impl Pool {
 
     /// Writes to a small file without changing its times. The caller holds `writing`.
     pub(super) async fn edit_small(self: &Arc<Self>, node: &Arc<Node>, at: usize, data: &[u8]) -> Outcome {
-        let mut loaded = None;
+        let (len, copies) = {
+            let state = node.state.lock();
+            (state.small_len().max(at + data.len()), state.inode.copies)
+        };
+        let (room, mut loaded, mut backing) = (len.next_multiple_of(BLOCK), None, None);
         loop {
-            {
+            let needs_room = {
                 let state = &mut *node.state.lock();
-                let len = state.small_len().max(at + data.len());
-                let room = len.next_multiple_of(BLOCK);
-                if state.small.as_ref().is_none_or(|small| small.bytes.len().next_multiple_of(BLOCK) < room) {
-                    self.require_room(state.inode.copies, room as u64)?;
-                }
-                let in_memory = state.small.take().map(|small| small.bytes);
-                if let Some(mut bytes) =
-                    in_memory.or(loaded.take()).or_else(|| (state.small_len() == 0).then(Arc::default))
-                {
+                let grows = state.small.as_ref().is_none_or(|small| small.bytes.len().next_multiple_of(BLOCK) < room);
+                let needs_room = grows && backing.is_none();
+                if !needs_room && (state.small.is_some() || loaded.is_some() || state.small_len() == 0) {
+                    let (bytes, old) = state.small.take().map(|small| (small.bytes, small.backing)).unzip();
+                    let (mut bytes, backing) =
+                        (bytes.or(loaded).unwrap_or_default(), backing.or(old).unwrap_or_default());
                     let contents: &mut Vec<u8> = Arc::make_mut(&mut bytes);
                     contents.resize(len, 0);
                     contents[at..at + data.len()].copy_from_slice(data);
-                    state.small = Some(Small { bytes, charge: self.memory.charge(room, true) });
+                    state.small = Some(Small { bytes, _charge: self.memory.charge(room, true), backing });
                     state.size = state.size.max(len as u64);
                     state.version += 1;
                     self.pack_later(node);
                     return Ok(());
                 }
+                needs_room
+            };
+            if needs_room {
+                self.require_room(copies, room as u64)?;
+                backing = Some(self.back_small_file(room).await?);
+            } else {
+                loaded = Some(Arc::new(self.small_contents(node).await?));
             }
-            loaded = Some(Arc::new(self.small_contents(node).await?));
         }
     }
 
@@ -61,9 +68,9 @@ impl Pool {
             let chunk = self.chunk(ChunkKey { ino: node.ino, index: 0 }).await?;
             self.prepare(&chunk, Lane::Foreground).await?;
             let buffer = Buffer::copy_of(&contents);
-            let weight = buffer.capacity();
-            let added =
-                self.accept(&chunk, 0, self.memory.hold(buffer, weight), contents.len(), &self.placing_for(node), 0)?;
+            let (weight, placing) = (buffer.capacity(), self.placing_for(node));
+            let data = self.memory.hold(buffer, weight);
+            let added = self.accept(&chunk, self.addition(0, &data, &placing, 0), data, contents.len()).await?;
             first = Some((chunk, added));
         }
         let state = &mut *node.state.lock();

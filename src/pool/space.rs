@@ -201,13 +201,16 @@ impl Pool {
         if bytes == 0 || has_no_say || free >= bytes + self.unplaced_bytes() { Ok(()) } else { Err(Fault::NoSpace) }
     }
 
-    /// New names and attributes may use half of the reserve. The rest is for deleting.
-    pub fn require_metadata_room(&self) -> Outcome {
-        let is_short = |disk: &DiskId| {
-            let usage = self.members.disk(*disk).ledger.lock().usage();
-            usage.free < usage.reserve / 2
-        };
-        if self.members.roster().replicas.iter().all(is_short) { Err(Fault::NoSpace) } else { Ok(()) }
+    /// Comes before new names and attributes, which may use part of the reserve.
+    pub async fn require_metadata_room(self: &Arc<Self>) -> Outcome {
+        if !self.meta.can_grow() {
+            Box::pin(self.reclaim(None)).await?;
+        }
+        // What the overlay will add to the stores is only an estimate until it has.
+        if !self.meta.can_grow() {
+            Box::pin(self.meta.checkpoint()).await?;
+        }
+        self.meta.can_grow().then_some(()).ok_or(Fault::NoSpace)
     }
 
     /// Called when a write to a chunk lacks room, with no lock held. Returns whether to try it again.

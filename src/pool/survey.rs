@@ -2,11 +2,11 @@
 
 use super::Pool;
 use super::chunk::{Chunk, Copies, Copy};
-use super::chunk_read::count_damage;
+use super::damage::Damage;
 use super::write_back::Goal;
 use crate::blocks::{BlockSet, Run};
 use crate::disk::{Fault, Head, Lane, Outcome, block_sum, on_all};
-use crate::ids::ChunkKey;
+use crate::ids::{ChunkKey, Ino};
 use crate::io::{BLOCK, Buffer};
 use crate::units::unix_now;
 use bytes::Bytes;
@@ -32,6 +32,15 @@ fn block_of(data: &Outcome<Bytes>, number: usize) -> Option<&[u8]> {
     data.as_ref().ok().map(|data| &data[number * BLOCK..][..BLOCK])
 }
 
+/// A copy that this process could not even ask must not be taken for a bad one.
+fn require_descriptors<T>(outcomes: &[Outcome<T>]) -> Outcome {
+    outcomes
+        .iter()
+        .filter_map(|outcome| outcome.as_ref().err())
+        .find(|it| it.is_process_limit())
+        .map_or(Ok(()), |it| Err(*it))
+}
+
 impl Pool {
     async fn read_each(&self, key: ChunkKey, copies: &[Copy], run: &Run, lane: Lane) -> Vec<Outcome<Bytes>> {
         let reads = copies.iter().map(|copy| copy.disk.unless_hung(self.read_copy(key, copy, run, lane)));
@@ -44,10 +53,16 @@ impl Pool {
     /// stored checksum is preferred, and then the one that most copies hold.
     pub(super) async fn reconcile(&self, chunk: &Arc<Chunk>) -> Outcome {
         let (key, lane) = (chunk.key, Lane::Foreground);
-        let (listed, generation, blocks) = {
+        let (mut listed, generation, blocks) = {
             let state = chunk.state.lock();
             (state.sources(None), state.synced_generation, state.blocks.clone())
         };
+        // An older image has the blocks as they were before the overwrites, and its head vouches for them.
+        match listed.iter().all(|copy| self.is_behind(copy.disk.id)) {
+            true if key.ino != Ino::PACKS => self.record_damage(&mut self.meta.begin(), key.ino, Damage::Dropped),
+            true => {}
+            false => listed.retain(|copy| !self.is_behind(copy.disk.id)),
+        }
         let head_of = async |copy: &Copy| {
             // What a killed daemon wrote may still be only in a cache, and after a failed sync, for good.
             if !self.is_read_only() {
@@ -57,6 +72,7 @@ impl Pool {
             self.read_head(key, copy, generation, lane).await
         };
         let heads = on_all(listed.iter().map(|copy| (&copy.disk, head_of(copy))).collect()).await;
+        require_descriptors(&heads)?;
         let failure = heads.iter().find_map(|head| head.as_ref().err().copied()).unwrap_or(Fault::Absent);
         let (copies, heads): (Copies, Vec<Head>) =
             listed.iter().zip(heads).filter_map(|(copy, head)| Some((copy.clone(), head.ok()?))).unzip();
@@ -73,6 +89,7 @@ impl Pool {
                 }
             }
             for (run, reads) in pieces {
+                require_descriptors(&reads)?;
                 if reads.iter().all(|read| matches!(read, Err(Fault::Hung | Fault::Absent))) {
                     return Err(Fault::Absent);
                 }
@@ -86,6 +103,10 @@ impl Pool {
                     let votes = |sum: u32| versions.iter().filter(|version| version.0 == sum).count();
                     let Some(&(sum, bytes)) = versions.iter().max_by_key(|(sum, _)| (is_vouched(*sum), votes(*sum)))
                     else {
+                        // The copy that is away may have the block, and would be delisted below.
+                        if !self.is_read_only() && listed.iter().any(|copy| !copy.disk.condition().is_reachable()) {
+                            return Err(Fault::Absent);
+                        }
                         continue;
                     };
                     best.sums[block as usize] = sum;
@@ -133,6 +154,16 @@ impl Pool {
         chunk.state.lock().failure.map_or(Ok(()), Err)
     }
 
+    pub(super) fn verify_soon(self: &Arc<Self>, key: ChunkKey) {
+        if self.pending.lock().verifying.insert(key) {
+            let pool = self.clone();
+            self.workers.spawn(async move {
+                let _ = pool.verify(key, Lane::Foreground).await;
+                pool.pending.lock().verifying.remove(&key);
+            });
+        }
+    }
+
     /// Reads every copy at hand from its disk, and mends what another copy allows.
     pub async fn verify(self: &Arc<Self>, key: ChunkKey, lane: Lane) -> Outcome<Findings> {
         let (chunk, mut findings) = (self.chunk(key).await?, Findings::default());
@@ -146,9 +177,19 @@ impl Pool {
         let all_at_hand = copies.len() == listed;
         // Before anything else reads the heads, since that would mend them unseen.
         let bad_heads = self.bad_heads(&chunk, &copies, lane).await;
-        if self.prepare(&chunk, lane).await.is_err() {
-            return Ok(Findings { lost: blocks, ..findings });
+        match self.prepare(&chunk, lane).await {
+            Err(fault) if fault.is_process_limit() => return Err(fault),
+            Err(_) => return Ok(Findings { lost: blocks, ..findings }),
+            Ok(()) => {
+                require_descriptors(&bad_heads.iter().map(|(_, fault)| Err::<(), _>(*fault)).collect::<Vec<_>>())?
+            }
         }
+        let is_stale = |(_, fault): &&(Copy, Fault)| *fault == Fault::Stale;
+        for (copy, _) in bad_heads.iter().filter(is_stale) {
+            self.doubt(copy.disk.id).await?;
+        }
+        // Settling it after a crash may have given up some.
+        copies.retain(|copy| chunk.state.lock().owns(copy.serial));
         copies.retain(|copy| {
             !bad_heads.iter().any(|(bad, fault)| bad.serial == copy.serial && *fault == Fault::Vanished)
         });
@@ -170,15 +211,17 @@ impl Pool {
         for run in suspects.iter().flat_map(BlockSet::runs).collect::<Vec<_>>() {
             let whole = self.rewrite(&chunk, run.clone(), lane).await.is_ok();
             for block in run {
-                match whole || self.rewrite(&chunk, block..block + 1, lane).await.is_ok() {
-                    true => findings.mendable += 1,
-                    false => findings.lost.insert(block..block + 1),
+                match if whole { Ok(()) } else { self.rewrite(&chunk, block..block + 1, lane).await } {
+                    Ok(()) => findings.mendable += 1,
+                    Err(fault) if fault.is_process_limit() => return Err(fault),
+                    Err(_) => findings.lost.insert(block..block + 1),
                 }
             }
         }
         if !self.is_read_only() {
             if findings.mendable > 0 {
                 self.healed.fetch_add(findings.mendable, Relaxed);
+                chunk.state.lock().head_due |= bad_heads.iter().any(|(_, fault)| *fault != Fault::Vanished);
                 self.write_back(&chunk, Goal::Durable).await?;
             }
             if findings.lost.is_empty() {
@@ -244,7 +287,7 @@ impl Pool {
             let bad: Vec<_> =
                 steady.filter(|(number, _)| block_of(read, *number).map(block_sum) != before[*number]).collect();
             if !bad.is_empty() && read.is_ok() {
-                count_damage(chunk.key, copy, Fault::Corrupt);
+                self.count_damage(chunk.key, copy, Fault::Corrupt);
             }
             bad.into_iter().for_each(|(_, block)| suspects.insert(block..block + 1));
         }

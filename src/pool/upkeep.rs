@@ -1,11 +1,13 @@
 //! The work that follows a write by itself: publishing, committing, sealing and freeing. With none, nothing runs.
 
 use super::chunk::Chunk;
+use super::damage::Damage;
 use super::read_ahead::PATIENCE;
 use super::reclaim::Garbage;
-use super::{Node, Pool};
+use super::restorer::Restorer;
+use super::{Node, Pool, clocks};
 use crate::blocks::Run;
-use crate::disk::{Condition, Outcome};
+use crate::disk::{Condition, Fault, Outcome};
 use crate::ids::{ChunkKey, DiskId, Ino};
 use crate::io::{self, Bell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +20,9 @@ const PUBLISH_DELAY: Duration = Duration::from_secs(2);
 const COMMIT_DELAY: Duration = Duration::from_secs(1);
 const WRITE_BEHIND_DELAY: Duration = Duration::from_millis(100);
 const RECLAIM_DELAY: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// A disk that goes back by less than this, just before a crash, cannot be told from one that has not.
+const CLOCK_DELAY: Duration = Duration::from_secs(5);
 /// A chunk keeps its mark this long after a write, so that a database does not pay for one in every transaction.
 const SEAL_AFTER: Duration = Duration::from_secs(30);
 /// Bounds the memory of marked chunks, and the reading that a crash leaves.
@@ -39,7 +44,16 @@ pub struct Pending {
     pub vacated: BTreeMap<u64, Vec<Run>>,
     pub garbage: BTreeMap<DiskId, Vec<Garbage>>,
     pub last_freed: Option<Instant>,
-    pub damaged: BTreeSet<Ino>,
+    /// Chunks whose written data no disk had room for.
+    pub waiting: BTreeMap<ChunkKey, Arc<Chunk>>,
+    /// The chunk files that each disk should have had at the mount, until they have been counted.
+    pub uncounted: BTreeMap<DiskId, u64>,
+    /// How often each disk has been found to lack unknown chunk files since it was last swept.
+    pub searches: BTreeMap<DiskId, u64>,
+    /// Chunks that a task is verifying because a read met damage.
+    pub verifying: BTreeSet<ChunkKey>,
+    pub damaged: BTreeMap<Ino, Damage>,
+    pub damage_cleared: u64,
 }
 
 #[derive(Default)]
@@ -50,6 +64,11 @@ pub struct Chores {
     pub pack: Bell,
     pub reclaim: Bell,
     pub read_ahead: Bell,
+    pub retry: Bell,
+    /// Whether `Pending::waiting` has anything.
+    pub has_waiting: AtomicBool,
+    pub retrying: async_lock::Mutex<()>,
+    pub shedding: async_lock::Mutex<()>,
     pub pack_started: AtomicBool,
     pub packing: async_lock::Mutex<()>,
     pub reclaiming: async_lock::Mutex<()>,
@@ -73,6 +92,7 @@ impl Pool {
     pub fn start_upkeep(self: &Arc<Self>) {
         let pool = self.clone();
         self.workers.spawn(async move { pool.history.keep(&pool.stopping).await });
+        Restorer::start(self);
         self.repeat(
             |pool| &pool.chores.read_ahead,
             PATIENCE,
@@ -89,7 +109,7 @@ impl Pool {
             |pool| &pool.meta.changed,
             COMMIT_DELAY,
             |pool| async move {
-                let _ = pool.meta.flush_all().await;
+                let _ = pool.meta.catch_up().await;
                 pool.members.measure().await;
                 pool.members.shared.news.ring();
             },
@@ -117,7 +137,17 @@ impl Pool {
         self.repeat(
             |pool| &pool.chores.pack,
             PUBLISH_DELAY,
-            |pool| async move { _ = pool.publish_small_files().await },
+            |pool| async move {
+                if pool.publish_small_files().await.is_err_and(Fault::is_shortage) {
+                    pool.chores.pack.ring();
+                }
+            },
+        );
+        self.repeat(|pool| &pool.chores.retry, RETRY_DELAY, |pool| async move { pool.retry_waiting().await });
+        self.repeat(
+            |pool| &pool.members.shared.chunks_synced,
+            CLOCK_DELAY,
+            |pool| async move { _ = pool.advance_clocks().await },
         );
         self.repeat(|pool| &pool.chores.reclaim, RECLAIM_DELAY, |pool| async move { _ = pool.reclaim(None).await });
         self.repeat(
@@ -151,6 +181,21 @@ impl Pool {
                 chore(pool.clone()).await;
             }
         });
+    }
+
+    pub async fn advance_clocks(&self) -> Outcome {
+        clocks::advance(&self.members, &self.meta).await
+    }
+
+    /// Seals marked chunks until no more than `keep` are left, those written longest ago first.
+    pub(super) async fn seal_oldest(self: &Arc<Self>, keep: usize) -> Outcome {
+        let marked: Vec<_> = self.pending.lock().marked.values().cloned().collect();
+        let mut written: Vec<_> = marked.into_iter().map(|chunk| chunk.state.lock().last_write).collect();
+        written.sort_unstable();
+        match written.iter().rev().nth(keep) {
+            Some(last) => self.seal_idle(last.map_or(Duration::MAX, |last| last.elapsed())).await,
+            None => Ok(()),
+        }
     }
 
     /// Seals the marked chunks that have not been written for `idle`.

@@ -15,8 +15,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// A write this long is worth allocating in one piece, and worth the seek that its head costs.
-const LONG_WRITE: usize = 1 << 20;
+/// A filesystem needs room of its own for a write, so the ballast is tapped this often for one.
+const HELPINGS: u32 = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Goal {
@@ -33,6 +33,8 @@ struct Batch {
     wanted: u8,
     holes: Vec<Range<u64>>,
     extents: Vec<Range<u64>>,
+    /// The part of `extents` that `fallocate` asked for.
+    reservation: BlockSet,
     writes: Vec<(u64, Pieces)>,
     /// Of data, the head aside.
     bytes: usize,
@@ -63,16 +65,15 @@ impl Pool {
         self.write_back_locked(chunk, goal).await
     }
 
+    /// Where it fails for a shortage, the chunk keeps all that it had to write.
     pub(super) async fn write_back_locked(&self, chunk: &Arc<Chunk>, goal: Goal) -> Outcome {
         let mut refusers = Vec::new();
         loop {
             let batch = match self.claim(chunk, goal)? {
                 Ok(batch) => batch,
                 Err(fence) => {
-                    self.meta
-                        .flush(fence)
-                        .await
-                        .inspect_err(|fault| self.fail(chunk, &mut chunk.state.lock(), *fault))?;
+                    let flushed = self.meta.flush(fence).await;
+                    flushed.inspect_err(|fault| self.keep_or_fail(chunk, &mut chunk.state.lock(), *fault))?;
                     continue;
                 }
             };
@@ -82,16 +83,21 @@ impl Pool {
             let Err(fault) = self.conclude(chunk, &batch, &outcomes) else { return Ok(()) };
 
             let state = &mut *chunk.state.lock();
-            refusers.extend(batch.copies.iter().map(|copy| copy.disk.id));
-            if self.place_again(chunk.key, state, &refusers) {
+            refusers.extend(batch.copies.iter().zip(outcomes).filter(|(_, it)| it.is_err()).map(|(it, _)| it.disk.id));
+            if !fault.is_process_limit() && self.place_again(chunk.key, state, &refusers) {
                 continue;
             }
-            if batch.matters || batch.copies.iter().any(|copy| copy.unsynced.is_some()) {
-                self.fail(chunk, state, fault);
-            }
             state.head_due |= !batch.writes.is_empty();
+            state.to_allocate = std::mem::take(&mut state.to_allocate).with(&batch.reservation);
+            if batch.matters || batch.copies.iter().any(|copy| copy.unsynced.is_some()) {
+                self.keep_or_fail(chunk, state, fault);
+            }
             return Err(fault);
         }
+    }
+
+    fn keep_or_fail(&self, chunk: &Arc<Chunk>, state: &mut ChunkState, fault: Fault) {
+        if fault.is_shortage() { self.wait_for_room(chunk, fault) } else { self.fail(chunk, state, fault) }
     }
 
     /// Takes what is to be written, or names what must be durable first.
@@ -116,14 +122,15 @@ impl Pool {
             blocks.runs().map(|run| self.geometry.position(run.start)..self.geometry.position(run.end)).collect()
         };
         let holes = place(std::mem::take(&mut state.to_punch).without(&state.occupied()));
-        let mut extents = place(std::mem::take(&mut state.to_allocate));
+        let reservation = std::mem::take(&mut state.to_allocate);
+        let (mut extents, long_write) = (place(reservation.clone()), self.geometry.long_write());
         let matters = bytes > 0 || !extents.is_empty();
         let mut writes: Vec<_> = runs.into_iter().map(|(first, data)| (self.geometry.position(first), data)).collect();
 
         let is_new = state.copies.iter().any(|copy| !copy.exists);
         let head_wanted = match goal {
-            Goal::Written => is_new && bytes >= LONG_WRITE,
-            Goal::Durable => state.head_due || (state.head_stale && bytes >= LONG_WRITE),
+            Goal::Written => is_new && bytes >= long_write,
+            Goal::Durable => state.head_due || (state.head_stale && bytes >= long_write),
             Goal::Sealed => state.head_due || state.head_stale,
         };
         if head_wanted && let Some(sums) = &state.sums {
@@ -136,7 +143,7 @@ impl Pool {
             (state.head_due, state.head_stale) = (false, false);
         }
         if state.head_due || is_new {
-            let long = writes.iter().filter(|(_, data)| data.len() >= LONG_WRITE);
+            let long = writes.iter().filter(|(_, data)| data.len() >= long_write);
             extents.extend(long.map(|(offset, data)| *offset..offset + data.len() as u64));
         }
         let (sync, generation) = (goal > Goal::Written, state.written_generation);
@@ -145,6 +152,7 @@ impl Pool {
             wanted: state.wanted,
             holes,
             extents,
+            reservation,
             writes,
             bytes,
             matters,
@@ -160,11 +168,12 @@ impl Pool {
     /// For each copy in the batch, the tenure in which it is left unsynced, if it is.
     async fn write_copies(&self, key: ChunkKey, batch: &Batch) -> Vec<Outcome<Option<u32>>> {
         // A damaged disk is written to only for a chunk that has nowhere else.
-        let has_better = batch.copies.iter().any(|copy| !copy.joining && copy.disk.condition().is_writable());
+        let is_better = |copy: &Copy| !copy.joining && copy.disk.condition().is_writable();
+        let has_better = || batch.copies.iter().any(|copy| is_better(copy) && !self.is_behind(copy.disk.id));
         let write = async |copy: &Copy| match copy.disk.condition() {
             _ if !batch.binds(copy) && batch.holes.is_empty() => Ok(copy.unsynced),
-            Condition::Damaged | Condition::Hung if has_better || copy.joining => Err(Fault::Absent),
-            _ => self.write_copy(key, copy, batch).await,
+            Condition::Damaged | Condition::Hung if copy.joining || has_better() => Err(Fault::Absent),
+            _ => self.write_copy_with_ballast(key, copy, batch).await,
         };
         let (complete, joining) = batch.copies.split_at(batch.copies.iter().filter(|copy| !copy.joining).count());
         let writes = on_all(complete.iter().map(|copy| (&copy.disk, write(copy))).collect());
@@ -182,6 +191,18 @@ impl Pool {
         [complete, joining].concat()
     }
 
+    async fn write_copy_with_ballast(&self, key: ChunkKey, copy: &Copy, batch: &Batch) -> Outcome<Option<u32>> {
+        for helping in 0..HELPINGS {
+            let bytes =
+                (batch.bytes + self.geometry.head_size()) as u64 + u64::from(batch.reservation.count()) * BLOCK as u64;
+            match self.write_copy(key, copy, batch).await {
+                Err(Fault::NoSpace) if Box::pin(copy.disk.spend_room(bytes << helping.saturating_sub(2))).await => {}
+                outcome => return outcome,
+            }
+        }
+        self.write_copy(key, copy, batch).await
+    }
+
     async fn write_copy(&self, key: ChunkKey, copy: &Copy, batch: &Batch) -> Outcome<Option<u32>> {
         let (disk, name, lane) = (&copy.disk, copy.name(key), Lane::Foreground);
         let _writer = disk.writers.acquire().await;
@@ -189,7 +210,7 @@ impl Pool {
         if copy.unsynced.is_some_and(|written_in| written_in != tenure) {
             return Err(Fault::Absent);
         }
-        let stream = if batch.bytes >= LONG_WRITE { Some(disk.streams.acquire().await) } else { None };
+        let stream = if batch.bytes >= self.geometry.long_write() { Some(disk.streams.acquire().await) } else { None };
         let file = if copy.exists {
             let file = disk.open_chunk(name, lane).await?;
             disk.shape_chunk(&file, batch.holes.clone(), batch.extents.clone(), lane).await?;
@@ -200,30 +221,43 @@ impl Pool {
         // The page cache reports a failed write only to a descriptor that is still open, and this one may soon not be.
         let sync = batch.sync || !file.is_direct();
         let last = match &batch.writes[..] {
-            [only] if sync && only.1.len() <= 16 * BLOCK => Some(only.clone()),
+            [only] if sync && copy.unsynced.is_none() && only.1.len() <= 16 * BLOCK => Some(only.clone()),
             writes => disk.write_runs(&file, writes, lane).await.map(|()| None)?,
         };
         drop(stream);
         if sync {
-            disk.sync_chunk(file, last, !copy.name_is_durable, lane).await?;
+            match disk.sync_chunk(file, last, !copy.name_is_durable, lane).await {
+                // It may have dropped earlier writes, which are no longer in memory to be written again.
+                Err(Fault::NoSpace) if copy.unsynced.is_some() => return Err(Fault::System(rustix::io::Errno::IO)),
+                synced => synced?,
+            }
         }
         if disk.tenure() == tenure { Ok((!sync).then_some(tenure)) } else { Err(Fault::Absent) }
     }
 
-    /// Records what each copy did. Fails, and changes nothing, if no complete copy took the batch.
+    /// Records what each copy did. Fails, and changes nothing, if no complete copy took the batch, or if one had better
+    /// be tried again than given up.
     fn conclude(&self, chunk: &Chunk, batch: &Batch, outcomes: &[Outcome<Option<u32>>]) -> Outcome {
         let results = || batch.copies.iter().zip(outcomes);
         let missed = |copy: &Copy| {
             results()
                 .find_map(|(sent, outcome)| outcome.err().filter(|_| sent.serial == copy.serial && batch.binds(sent)))
         };
-        let mut transaction = outcomes.iter().any(Result::is_err).then(|| self.meta.begin());
+        let has_failed = outcomes.iter().any(Result::is_err);
+        // A full disk's copy goes only where a repair could make another.
+        let can_repair =
+            has_failed && batch.matters && self.capacity(batch.wanted).available >= self.geometry.chunk_size();
+        let mut transaction = has_failed.then(|| self.meta.begin());
         let state = &mut *chunk.state.lock();
         if batch.matters && state.complete().next().is_none() {
             return Err(Fault::Absent);
         }
         if let Some(transaction) = &mut transaction {
-            if let Some(fault) = state.complete().map(missed).reduce(Option::and).flatten() {
+            let all_missed = state.complete().map(missed).reduce(Option::and).flatten();
+            let can_wait = |fault: &Fault| {
+                fault.is_process_limit() || (fault.is_shortage() && (all_missed.is_some() || !can_repair))
+            };
+            if let Some(fault) = state.complete().filter_map(missed).find(can_wait).or(all_missed) {
                 return Err(fault);
             }
             self.drop_copies(transaction, chunk, state, |copy| missed(copy).is_some());
@@ -244,6 +278,8 @@ impl Pool {
             state.synced_generation = batch.generation;
         }
         state.held.release_claimed();
+        state.back_held(self.geometry);
+        self.stop_waiting(chunk);
         Ok(())
     }
 
@@ -256,12 +292,15 @@ impl Pool {
         copies.iter_mut().for_each(|copy| copy.cover(footprint));
         self.throw_away(key, std::mem::replace(&mut state.copies, copies));
         (state.head_due, state.to_allocate) = (true, state.reserved.clone());
+        state.back_held(self.geometry);
         true
     }
 
     fn fail(&self, chunk: &Chunk, state: &mut ChunkState, fault: Fault) {
         log::error!("written data of inode {} reached no disk: {fault}", chunk.key.ino);
         (state.failure, state.held) = (Some(fault), Default::default());
+        state.back_held(self.geometry);
+        self.stop_waiting(chunk);
         let pending = &mut *self.pending.lock();
         pending.dirty_chunks.remove(&chunk.key);
         if pending.marked.remove(&chunk.key).is_some() {

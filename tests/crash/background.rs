@@ -107,6 +107,17 @@ fn a_surplus_copy_on_an_offline_disk_is_no_work_until_it_returns() -> Check {
 }
 
 #[test]
+fn moving_a_sound_replica_is_no_repair() -> Check {
+    let rig = filled_pool(&Machine::default(), 2, 2)?;
+    rig.catch_up()?;
+    rig.run(rig.jobs.add(&[candidate(&disk_path(2))], None, false))?;
+    assert_eq!((rig.pool.meta.replicas().len(), work_left(&rig)), (2, vec![(WorkKind::Rebalance, false)]));
+    rig.catch_up()?;
+    assert_eq!(rig.pool.meta.replicas().len(), 3);
+    Ok(())
+}
+
+#[test]
 fn a_pool_that_is_mounted_paused_reports_only_work_that_it_has() -> Check {
     let machine = Machine::default();
     let mut rig = filled_pool(&machine, 2, 2)?;

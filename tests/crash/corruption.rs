@@ -1,11 +1,10 @@
 //! Whatever bytes the disks hold, there is no panic, no huge allocation and no wrong answer.
 
 use crate::sim::{Machine, Part, State};
-use crate::support::{Check, Rig, during, for_seeds, pattern, require, sample_files, store_sample};
+use crate::support::{Check, Rig, during, for_seeds, mangle, pattern, require, sample_files, store_sample};
 use fastrand::Rng;
 use keelfs::disk::{Geometry, Head, Header, Label};
 use keelfs::ids::Ino;
-use keelfs::io::BLOCK;
 use keelfs::meta::{ChunkRecord, Counters, Entry, Inode, Listing, Row, decode};
 use keelfs::pool::Tenant;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -18,25 +17,6 @@ const LOGGED: (&str, u32, usize) = ("only in the log", 99, 900);
 fn limit_memory() {
     let limits = getrlimit(Resource::Data);
     setrlimit(Resource::Data, Rlimit { current: Some(2 << 30), ..limits }).expect("a limit can be lowered");
-}
-
-/// Aims at bytes that are in use, and at the start, where the headers are.
-fn mangle(bytes: &mut Vec<u8>, rng: &mut Rng) {
-    let reach = [16, 400, usize::MAX][rng.usize(..3)];
-    let used: Vec<_> = (0..bytes.len()).filter(|at| !matches!(bytes[*at], 0 | b' ')).take(reach).collect();
-    let Some(at) = rng.choice(used) else { return };
-    let end = bytes.len().min(at + [4, 64, BLOCK][rng.usize(..3)]);
-    match rng.u8(..8) {
-        0..=2 => bytes[at] ^= 1 << rng.u8(..8),
-        3 => rng.fill(&mut bytes[at..end]),
-        4 => bytes[at..end].fill(0),
-        5 => bytes[at..end].fill(0xff),
-        6 => bytes.truncate(at),
-        _ => {
-            let to = rng.usize(..=bytes.len() - (end - at));
-            bytes.copy_within(at..end, to);
-        }
-    }
 }
 
 /// A pool with two copies that has lost power, with rows in its stores and a frame in its logs.

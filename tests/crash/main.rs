@@ -4,9 +4,13 @@
 
 mod background;
 mod corruption;
+mod decay;
+mod deletions;
 mod format;
+mod lost_metadata;
 mod model;
 mod runs;
+mod shortage;
 mod sim;
 mod support;
 mod threads;

@@ -6,14 +6,13 @@ mod recovery;
 mod workload;
 
 use crate::sim::{Machine, Part, State};
-use crate::support::{Check, Rig, chosen_seed, for_seeds};
+use crate::support::{Check, Rig, chosen_seed, for_seeds, is_soak};
 use keelfs::pool::OpenError;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 #[test]
 fn nothing_acknowledged_is_lost_at_any_crash_point() {
-    let is_soak = std::env::var_os("KEELFS_SOAK").is_some();
-    let wanted = if is_soak { 100_000 } else { 15_000 };
+    let wanted = if is_soak() { 100_000 } else { 15_000 };
     let (next_seed, points) = (AtomicU64::new(0), AtomicUsize::new(0));
     let run = |seed| workload::run(seed, None).map(|count| _ = points.fetch_add(count, Relaxed));
     if chosen_seed().is_some() {

@@ -6,4 +6,4 @@ mod machine;
 mod seam;
 
 pub use file::SECTOR;
-pub use machine::{DISKS, Failure, Machine, Part, State, Touch, disk_path};
+pub use machine::{DISKS, Failure, Filesystem, Machine, Part, State, Touch, disk_path};

@@ -1,10 +1,12 @@
 //! What the tests share.
 
 mod edit;
+mod mangle;
 mod rig;
 mod sample;
 
 pub use edit::{Edit, pattern};
+pub use mangle::mangle;
 pub use rig::{CHUNK, Rig, candidate, disk_name, real_host};
 pub use sample::{sample_files, store_sample};
 
@@ -12,6 +14,9 @@ use std::ops::Range;
 
 /// Checks return their failures, since some tests require one.
 pub type Check<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Contents by name.
+pub type Files = std::collections::BTreeMap<String, Vec<u8>>;
 
 macro_rules! require {
     ($holds:expr, $($complaint:tt)+) => {
@@ -22,6 +27,10 @@ macro_rules! require {
     };
 }
 pub(crate) use require;
+
+pub fn is_soak() -> bool {
+    std::env::var_os("KEELFS_SOAK").is_some()
+}
 
 pub fn chosen_seed() -> Option<u64> {
     std::env::var("KEELFS_SEED").ok().map(|seed| seed.parse().expect("KEELFS_SEED is a number"))

@@ -85,6 +85,14 @@ impl Oracle {
         self.files.entry(ino).and_modify(|file| file.versions.push(bytes));
     }
 
+    /// The last edit was refused, and `bytes` is what it left: anything between the two latest versions.
+    pub fn refuse(&mut self, ino: Ino, bytes: Vec<u8>) -> Check {
+        let versions = &mut self.files.get_mut(&ino).ok_or("no such file")?.versions;
+        is_made_of(&bytes, &versions[versions.len() - 2..])?;
+        *versions.last_mut().ok_or("no version")? = bytes;
+        Ok(())
+    }
+
     pub fn acknowledge(&mut self, what: Acknowledged) {
         for (ino, file) in &mut self.files {
             if matches!(what, Acknowledged::Everything) || matches!(what, Acknowledged::File(synced) if synced == *ino)

@@ -38,8 +38,9 @@ pub fn check(state: &State, oracle: &Oracle, spare: &[usize], rng: &mut Rng) -> 
 fn recover(machine: &Machine, oracle: &Oracle) -> Check<Oracle> {
     let (rig, seen) = reopen(machine, oracle)?;
     machine.hardware().unplugged.clear();
+    machine.hardware().dismiss_neighbour();
     rig.catch_up()?;
-    rig.require_sound()?;
+    rig.require_sound_but_for(machine.state().has_failed)?;
     rig.run(rig.pool.reclaim(None))?;
     during("after catching up", seen.allows(&Oracle::observe(&rig)?))?;
     require_no_orphans(machine, &rig, &seen).map(|()| seen)

@@ -2,9 +2,10 @@
 
 use super::oracle::{Acknowledged, Oracle};
 use super::recovery;
-use crate::sim::{Failure, Machine, Part, State, disk_path};
-use crate::support::{Check, Edit, Rig, candidate, chosen_seed, disk_name, during, require};
+use crate::sim::{Failure, Filesystem, Machine, Part, State, disk_path};
+use crate::support::{CHUNK, Check, Edit, Rig, candidate, chosen_seed, disk_name, during, require};
 use fastrand::Rng;
+use keelfs::disk::Geometry;
 use keelfs::fs::Rename;
 use keelfs::ids::Ino;
 use keelfs::meta::Kind;
@@ -14,8 +15,12 @@ use std::time::Duration;
 
 const STEPS: usize = 50;
 const NAMES: [&str; 3] = ["a", "b", "c"];
-/// Consecutive seeds go through one and two copies, each with four kinds of failure and twice with none.
-pub const KINDS: u64 = 12;
+/// Consecutive seeds go through one and two copies: twice with no trouble, with four kinds of failure, with a neighbour
+/// on two kinds of filesystem, with few descriptors, and with chunks of the default size.
+pub const KINDS: u64 = 20;
+/// Edits are this many times as long where chunks have the default size, which takes fewer steps.
+const DEFAULT_SCALE: usize = 64;
+const SCALED_STEPS: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -37,6 +42,9 @@ enum Step {
     AddOrRemoveDisk,
     /// The run's one bad disk is mended if need be, and fails again soon.
     Relapse(Failure),
+    /// Another program takes all that is free on these disks, and gives back what it has on the others.
+    Neighbour(u8),
+    LetTimePass,
     Remount,
     Crash,
 }
@@ -53,6 +61,8 @@ struct Run {
     staged: Vec<Staged>,
     copies: u8,
     failure: Option<Failure>,
+    has_neighbour: bool,
+    scale: usize,
     points: usize,
 }
 
@@ -62,20 +72,30 @@ pub fn run(seed: u64, never_synced: Option<Part>) -> Check<usize> {
     let mut rng = Rng::with_seed(seed);
     let copies = 1 + (seed % 2) as u8;
     let disks = rng.usize(copies.into()..=3);
-    let machine = Machine::new(State { buffered: rng.u8(..3) == 0, never_synced, ..State::default() });
-    let rig = Rig::create(&machine, disks, copies)?;
-    let failure = match seed % KINDS / 2 {
-        0 | 1 => None,
+    let (kind, mut state) = (seed % KINDS / 2, State { buffered: rng.u8(..3) == 0, never_synced, ..State::default() });
+    let (has_neighbour, scale) = (matches!(kind, 6 | 7), if kind == 9 { DEFAULT_SCALE } else { 1 });
+    match kind {
+        7 => state.filesystem = Filesystem::CopyOnWrite,
+        8 => state.descriptor_limit = Some(3 * 3 + 6),
+        9 => state.capacity = Some(1 << 30),
+        _ => {}
+    }
+    let machine = Machine::new(state);
+    let chunk_size = if scale == 1 { CHUNK } else { Geometry::default().chunk_size() as usize };
+    let rig = Rig::create_uncapped(&machine, disks, copies, chunk_size)?;
+    let failure = match kind {
         2 => Some((Errno::IO, 1)),
         3 => Some((Errno::IO, rng.u32(2..6))),
         4 => Some((Errno::IO, u32::MAX)),
-        _ => Some((Errno::NOSPC, rng.u32(1..20))),
+        5 => Some((Errno::NOSPC, rng.u32(1..20))),
+        _ => None,
     };
     let failure = failure.map(|(errno, calls)| Failure { disk: rng.usize(..disks), errno, after: 0, calls });
     machine.take_crash_points();
     let oracle = Oracle::observe(&rig)?;
-    let mut run = Run { rng, machine, rig, oracle, staged: Vec::new(), copies, failure, points: 0 };
-    for number in 0..STEPS {
+    let mut run =
+        Run { rng, machine, rig, oracle, staged: Vec::new(), copies, failure, has_neighbour, scale, points: 0 };
+    for number in 0..if scale == 1 { STEPS } else { SCALED_STEPS } {
         let step = run.choose();
         if chosen_seed().is_some() {
             println!("{number}: {step:?}");
@@ -93,8 +113,11 @@ impl Run {
             let horizon = [4, 16, 64][rng.usize(..3)];
             return Step::Relapse(Failure { after: rng.u32(..horizon), ..failure });
         }
-        let edit = Edit::random(rng, self.oracle.latest(ino).len());
-        match rng.u8(..60) {
+        if self.has_neighbour && rng.u8(..5) == 0 {
+            return Step::Neighbour(if rng.bool() { u8::MAX } else { rng.u8(..) });
+        }
+        let edit = Edit::random(rng, self.oracle.latest(ino).len() / self.scale).scaled(self.scale);
+        match rng.u8(..62) {
             0..=16 => Step::Edit(ino, edit),
             17..=27 => Step::Commit(ino, edit),
             28..=30 => Step::Sync(ino),
@@ -110,6 +133,7 @@ impl Run {
             50..=57 if !self.staged.is_empty() => Step::Switch,
             57 => Step::AddOrRemoveDisk,
             58 => Step::Remount,
+            59 | 60 => Step::LetTimePass,
             _ => Step::Crash,
         }
     }
@@ -134,14 +158,27 @@ impl Run {
                 self.oracle.acknowledge(acknowledged);
                 during("once it returned", self.check(&self.machine.state()))
             }
+            // A refusal for lack of room costs nothing that was accepted, so the run goes on with no crash to excuse it.
+            Err(error) if self.has_neighbour && self.may_be_refused(step, &*error) => Ok(()),
             Err(_) if self.may_fail(step) => during("once it failed", self.crash()),
             Err(error) => Err(error),
         }
     }
 
+    /// Whatever takes new room may be refused it. Syncing what was accepted, deleting and mounting never are.
+    fn may_be_refused(&self, step: Step, error: &(dyn std::error::Error + 'static)) -> bool {
+        match step {
+            Step::Create(_) | Step::Edit(..) | Step::Commit(..) | Step::Replace(_) => {
+                error.downcast_ref() == Some(&Errno::NOSPC)
+            }
+            _ => matches!(step, Step::Stage | Step::Switch | Step::AddOrRemoveDisk),
+        }
+    }
+
     /// A second copy must hide a bad disk from applications. It cannot hide a full one.
     fn may_fail(&self, step: Step) -> bool {
-        let is_own_work = matches!(step, Step::Stage | Step::Switch | Step::AddOrRemoveDisk | Step::Remount);
+        let is_own_work =
+            matches!(step, Step::Stage | Step::Switch | Step::AddOrRemoveDisk | Step::LetTimePass | Step::Remount);
         !matches!(step, Step::Crash)
             && self.failure.is_some_and(|failure| self.copies == 1 || failure.errno == Errno::NOSPC || is_own_work)
     }
@@ -167,13 +204,17 @@ impl Run {
     fn create(&mut self, name: &str) -> Check {
         let ino = self.rig.make(Ino::ROOT, name, Kind::File)?;
         self.oracle.create(name, ino);
-        let fill = Edit::fill(&mut self.rng);
+        let fill = Edit::fill(&mut self.rng).scaled(self.scale);
         self.edit(ino, fill)
     }
 
     fn edit(&mut self, ino: Ino, edit: Edit) -> Check {
         self.oracle.edit(ino, edit);
-        self.rig.edit(ino, edit)?;
+        let outcome = self.rig.edit(ino, edit);
+        if self.has_neighbour && outcome == Err(Errno::NOSPC) {
+            self.oracle.refuse(ino, self.rig.contents(ino)?)?;
+        }
+        outcome?;
         require!(self.rig.contents(ino)? == self.oracle.latest(ino), "the file does not read as it was written");
         Ok(())
     }
@@ -202,6 +243,12 @@ impl Run {
             Step::Switch => rig.switch(std::mem::take(&mut self.staged))?,
             Step::AddOrRemoveDisk => self.add_or_remove_disk()?,
             Step::Relapse(failure) => self.relapse(failure)?,
+            Step::Neighbour(disks) => {
+                let hardware = &mut *self.machine.hardware();
+                hardware.dismiss_neighbour();
+                (0..crate::sim::DISKS).filter(|disk| disks & 1 << disk != 0).for_each(|disk| hardware.fill(disk));
+            }
+            Step::LetTimePass => rig.let_time_pass()?,
             Step::Remount => {
                 // The mover, too, ends its moves before the pool closes.
                 rig.switch(std::mem::take(&mut self.staged))?;

@@ -111,6 +111,11 @@ impl Drive {
         })
     }
 
+    /// With its names as they stand made durable.
+    pub fn after_sync(&self) -> Drive {
+        Drive { durable: self.visible.clone(), ..self.clone() }
+    }
+
     pub fn after_power_cut(&self, rng: &mut Rng) -> Drive {
         let (mut names, mut files) = (Names::new(), Vec::new());
         for path in self.visible.keys().chain(self.durable.keys()).collect::<BTreeSet<_>>() {

@@ -41,7 +41,7 @@ impl Part {
             [FOLDER, "chunks", _] => Part::ChunkDirectory,
             [FOLDER, "chunks", _, _] => Part::Chunk,
             [FOLDER, "log.0" | "log.1"] => Part::Log,
-            [FOLDER, "meta.redb" | "meta.new"] => Part::Store,
+            [FOLDER, "meta.redb" | "meta.new" | "meta.kept"] => Part::Store,
             [FOLDER, "clock"] => Part::Clock,
             [FOLDER, "ballast"] => Part::Ballast,
             [FOLDER, "label.0" | "label.1"] => Part::Label,
@@ -62,6 +62,10 @@ pub enum Filesystem {
     Compressing,
 }
 
+impl Filesystem {
+    pub const ALL: [Filesystem; 3] = [Filesystem::InPlace, Filesystem::CopyOnWrite, Filesystem::Compressing];
+}
+
 /// All that outlives the daemon. A machine started on it as it stands is the one that `kill -9` leaves.
 #[derive(Clone, Default)]
 pub struct State {
@@ -72,6 +76,8 @@ pub struct State {
     /// Of each disk, where it is not 64 MiB.
     pub capacity: Option<u64>,
     pub descriptor_limit: Option<u64>,
+    /// Some call was made to fail.
+    pub has_failed: bool,
     /// The filesystems refuse O_DIRECT.
     pub buffered: bool,
     /// Syncs of this part report success and do nothing.
@@ -133,6 +139,8 @@ pub struct Hardware {
     pub failure: Option<Failure>,
     /// Changes to this disk wait for as long as it is named, which takes a pool with threads.
     pub hung: Option<usize>,
+    /// The neighbour takes room as soon as there is any.
+    pub is_neighbour_greedy: bool,
     /// While there is a list, it gets the state before each change to a disk.
     pub crash_points: Option<Vec<State>>,
     /// Each open file holds a reference.
@@ -153,6 +161,16 @@ impl Hardware {
         self.touches.extend(chunk_name(path).map(|name| (touch, name)));
     }
 
+    /// Has the neighbour take all that is free on a disk.
+    pub fn fill(&mut self, disk: usize) {
+        self.state.drives[disk].neighbour += self.state.capacity().saturating_sub(self.state.drives[disk].used());
+    }
+
+    pub fn dismiss_neighbour(&mut self) {
+        self.is_neighbour_greedy = false;
+        self.state.drives.iter_mut().for_each(|drive| drive.neighbour = 0);
+    }
+
     pub(super) fn take_descriptor(&self) -> std::io::Result<Arc<()>> {
         match self.state.descriptor_limit {
             Some(limit) if Arc::strong_count(&self.descriptors) as u64 > limit => Err(Errno::MFILE.into()),
@@ -165,7 +183,7 @@ impl Hardware {
         match self.failure.as_mut().filter(|failure| failure.disk == disk && (writes || failure.errno == Errno::IO)) {
             Some(Failure { after: after @ 1.., .. }) => *after -= 1,
             Some(Failure { calls: calls @ 1.., errno, .. }) => {
-                *calls -= 1;
+                (*calls, self.state.has_failed) = (*calls - 1, true);
                 return Err((*errno).into());
             }
             _ => {}

@@ -75,6 +75,9 @@ impl Place {
         let hardware = &mut *self.machine.hardware();
         hardware.note_crash_point();
         hardware.admit(self.disk, true)?;
+        if hardware.is_neighbour_greedy {
+            hardware.fill(self.disk);
+        }
         change(&mut hardware.state.drives[self.disk])
     }
 

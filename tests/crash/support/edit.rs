@@ -57,6 +57,14 @@ impl Edit {
         }
     }
 
+    pub fn scaled(self, scale: usize) -> Edit {
+        match self {
+            Edit::Write { offset, len, tag } => Edit::Write { offset: offset * scale, len: len * scale, tag },
+            Edit::Truncate(size) => Edit::Truncate(size * scale),
+            Edit::Allocate { offset, len, how } => Edit::Allocate { offset: offset * scale, len: len * scale, how },
+        }
+    }
+
     pub fn apply(self, bytes: &mut Vec<u8>) {
         let size = bytes.len();
         match self {

@@ -12,7 +12,7 @@ use keelfs::jobs::{self, Blueprint, Candidate, Jobs};
 use keelfs::meta::{ChunkRecord, Kind, Listing, Row, decode};
 use keelfs::plan::DiskSet;
 use keelfs::pool::{Access, Incoming, OpenError, Order, Pool, Staged};
-use keelfs::report::Verdict;
+use keelfs::report::{Health, Verdict};
 use keelfs::text::Text;
 use rustix::io::Errno;
 use std::path::{Path, PathBuf};
@@ -34,6 +34,11 @@ pub fn candidate(path: &Path) -> Candidate {
     Candidate { path: Text::from_path(path), group: None }
 }
 
+fn blueprint(disks: &[PathBuf], copies: u8, chunk_size: usize) -> Blueprint {
+    let disks = disks.iter().map(|path| candidate(path)).collect();
+    Blueprint { disks, copies, chunk_size: Some(chunk_size as u64), size: None, subcluster_size: 0 }
+}
+
 pub struct Rig {
     pub fs: Fs,
     pub jobs: Arc<Jobs>,
@@ -46,10 +51,18 @@ impl Rig {
     }
 
     pub fn create_on(host: Arc<dyn Host>, backend: Backend, disks: &[PathBuf], copies: u8) -> Check<Rig> {
-        let (workers, disks) = (Workers::start(backend), disks.iter().map(|path| candidate(path)).collect());
-        let (chunk_size, size) = (Some(CHUNK as u64), Some(64 << 20));
-        let blueprint = Blueprint { disks, copies, chunk_size, size, subcluster_size: 0 };
-        Ok(Rig::on(workers.block_on(jobs::create(workers.clone(), host, &blueprint))?))
+        Rig::create_as(host, backend, &Blueprint { size: Some(64 << 20), ..blueprint(disks, copies, CHUNK) })
+    }
+
+    /// On disks that are as large as their filesystems.
+    pub fn create_uncapped(machine: &Machine, disks: usize, copies: u8, chunk_size: usize) -> Check<Rig> {
+        let blueprint = blueprint(&Machine::disk_paths()[..disks], copies, chunk_size);
+        Rig::create_as(Arc::new(machine.clone()), Backend::Inline, &blueprint)
+    }
+
+    fn create_as(host: Arc<dyn Host>, backend: Backend, blueprint: &Blueprint) -> Check<Rig> {
+        let workers = Workers::start(backend);
+        Ok(Rig::on(workers.block_on(jobs::create(workers.clone(), host, blueprint))?))
     }
 
     pub fn open_on(host: Arc<dyn Host>, disks: &[PathBuf], access: Access) -> Result<Rig, OpenError> {
@@ -63,6 +76,26 @@ impl Rig {
 
     pub fn open(machine: &Machine) -> Result<Rig, OpenError> {
         Rig::open_on(Arc::new(machine.clone()), &Machine::disk_paths(), Access::default())
+    }
+
+    pub fn open_degraded(machine: &Machine) -> Result<Rig, OpenError> {
+        Rig::open_on(Arc::new(machine.clone()), &Machine::disk_paths(), Access { read_only: false, degraded: true })
+    }
+
+    /// Opens what there is, and changes nothing.
+    pub fn look_at(machine: &Machine) -> Result<Rig, OpenError> {
+        Rig::open_on(Arc::new(machine.clone()), &Machine::disk_paths(), Access { read_only: true, degraded: true })
+    }
+
+    pub fn health(&self) -> Health {
+        self.run(self.jobs.status()).health
+    }
+
+    /// Does what a running pool does within a few seconds of syncing its chunks.
+    pub fn let_time_pass(&self) -> Outcome {
+        self.run(self.pool.meta.flush_all())?;
+        self.run(self.pool.advance_clocks())?;
+        self.run(self.pool.meta.flush_all())
     }
 
     pub fn run<T>(&self, work: impl Future<Output = T>) -> T {
@@ -127,10 +160,10 @@ impl Rig {
         Ok(names)
     }
 
-    /// A short write counts as a failure.
+    /// Goes on after a short write, as programs do.
     pub fn write(&self, ino: Ino, offset: usize, bytes: &[u8]) -> fs::Result {
         let written = self.run(self.fs.write(ino, Incoming::split(self.pool.geometry, offset as u64, bytes), false))?;
-        if written == bytes.len() { Ok(()) } else { Err(Errno::IO) }
+        if written == bytes.len() { Ok(()) } else { self.write(ino, offset + written, &bytes[written..]) }
     }
 
     pub fn edit(&self, ino: Ino, edit: Edit) -> fs::Result {
@@ -150,7 +183,7 @@ impl Rig {
     }
 
     pub fn contents(&self, ino: Ino) -> fs::Result<Vec<u8>> {
-        self.read(ino, 0, 64 * CHUNK)
+        self.read(ino, 0, 2048 * CHUNK)
     }
 
     pub fn chunks(&self) -> Outcome<Vec<(ChunkKey, ChunkRecord)>> {
@@ -202,7 +235,15 @@ impl Rig {
 
     /// Every copy matches the one set of checksums, and the metadata is sound and fits together.
     pub fn require_sound(&self) -> Check {
-        let verdict = self.run(self.jobs.check(&|_, _| ()))?;
+        self.require_sound_but_for(false)
+    }
+
+    /// With `dropped_writes`, files may be listed as damaged though all that they hold can be read.
+    pub fn require_sound_but_for(&self, dropped_writes: bool) -> Check {
+        let mut verdict = self.run(self.jobs.check(&|_, _| ()))?;
+        if dropped_writes && self.pool.damaged_files().into_iter().all(|ino| self.contents(ino).is_ok()) {
+            verdict.damaged_files.count = 0;
+        }
         // A disk that a test has failed stays marked, and may leave too few for all copies.
         let has_bad_disk = self.pool.members.disks().iter().any(|disk| !disk.condition().is_writable());
         let is_clean = verdict.blocks_bad + verdict.damaged_files.count == 0;

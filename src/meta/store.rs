@@ -1,0 +1,174 @@
+//! One replica's store: the table as of its last checkpoint, in redb. Every call here may block.
+
+use super::Row;
+use super::overlay::Changes;
+use super::pages::{Backend, Pages, attempt};
+use super::records::{decode, encode};
+use super::view::{ROWS, View};
+use crate::disk::Disk;
+use crate::io::{self, Access, BLOCK, Volume};
+use crate::units::KIB;
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use redb::{Database, ReadableDatabase};
+use serde::{Deserialize, Serialize};
+use std::io::{ErrorKind, Result};
+use std::iter::Peekable;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+pub const FILE: &str = "meta.redb";
+/// A store that is being built, and takes the other's name once it is whole.
+pub const SUCCESSOR: &str = "meta.new";
+/// A store that fell out of use while no other was sound. Nothing reads it.
+pub const KEPT: &str = "meta.kept";
+const LEAST_STEP: u64 = 256 * KIB;
+
+/// The last frame that a store holds, and the salt of those that follow it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub frame: u64,
+    pub salt: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Opening {
+    Create,
+    Write,
+    Read,
+}
+
+pub struct Store {
+    pub pages: Arc<Pages>,
+    pub disk: Arc<Disk>,
+    view: RwLock<Option<Arc<View>>>,
+    database: Option<Database>,
+    cache: usize,
+    /// What it has been given in this session, and has made durable.
+    applied: Mutex<Option<Applied>>,
+    is_stuck: AtomicBool,
+}
+
+impl Store {
+    /// With `corrects`, it puts single flipped bits right from the start.
+    pub fn open(
+        folder: &dyn Volume,
+        name: &str,
+        disk: Arc<Disk>,
+        opening: Opening,
+        cache: usize,
+        corrects: bool,
+    ) -> Result<Store> {
+        let access = Access { write: opening != Opening::Read, create: opening == Opening::Create, direct: false };
+        let file = disk.insist(|| folder.open(name, access))?;
+        // A killed daemon's last commit may be only in the page cache, and the next one builds on it.
+        if opening == Opening::Write {
+            file.sync()?;
+        }
+        // The cache hides damage, and keeps pages whose sync has failed as if they were written.
+        file.uncache();
+        let pages = Pages::new(file, disk.clone(), opening == Opening::Read)?;
+        if (pages.size() == 0) != (opening == Opening::Create) {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        if corrects {
+            pages.start_correcting();
+        }
+        let backend = Backend(pages.clone());
+        let database = attempt(true, || Ok(Database::builder().set_cache_size(cache).create_with_backend(backend)?))?;
+        let (view, applied, is_stuck) = Default::default();
+        let store = Store { pages, disk, view, database: Some(database), cache, applied, is_stuck };
+        if opening == Opening::Create { store.apply(&Changes::new(), None) } else { store.renew_view() }.map(|()| store)
+    }
+
+    fn database(&self) -> &Database {
+        self.database.as_ref().expect("taken only on drop")
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.read().clone().expect("made on opening")
+    }
+
+    fn renew_view(&self) -> Result<()> {
+        let view = attempt(true, || Ok(View::new(self.database().begin_read()?.open_table(ROWS)?)))?;
+        *self.view.write() = Some(Arc::new(view));
+        Ok(())
+    }
+
+    /// `None` if that row is damaged.
+    pub fn read_applied(&self) -> Result<Option<Applied>> {
+        match attempt(true, || self.view().get(&Row::Applied.key())) {
+            Err(error) if error.kind() == ErrorKind::InvalidData => Ok(None),
+            row => Ok(row?.and_then(|row| decode(&row).ok())),
+        }
+    }
+
+    /// A change has met a page that cannot be read. It still answers reads, and takes no more changes: after another
+    /// commit, redb could open it only by reading every page.
+    pub fn is_stuck(&self) -> bool {
+        self.is_stuck.load(SeqCst)
+    }
+
+    /// Commits changes durably, and with `applied`, records that it has every frame up to there.
+    ///
+    /// redb reuses a page only after the commit that replaced it, so where room is short this takes many commits. A
+    /// crash between them does no harm, since the frames are replayed from the start.
+    pub fn apply(&self, changes: &Changes, applied: Option<Applied>) -> Result<()> {
+        if self.applied.lock().zip(applied).is_some_and(|(held, given)| held.frame >= given.frame) {
+            return Ok(());
+        }
+        let mut rest = changes.iter().map(|(key, value)| (key.as_slice(), value.as_ref())).peekable();
+        loop {
+            self.pages.file.resume()?;
+            if self.is_stuck() {
+                return Err(ErrorKind::InvalidData.into());
+            }
+            match io::contain(|| self.commit_some(&mut rest, applied)) {
+                Ok(Ok(())) => self.renew_view()?,
+                Ok(Err(redb::Error::Io(error))) => return Err(error),
+                _ => self.is_stuck.store(true, SeqCst),
+            }
+            if rest.peek().is_none() && !self.is_stuck() {
+                self.pages.file.resume()?;
+                *self.applied.lock() = applied;
+                return Ok(());
+            }
+        }
+    }
+
+    fn commit_some<'a>(
+        &self,
+        rest: &mut Peekable<impl Iterator<Item = (&'a [u8], Option<&'a Bytes>)>>,
+        applied: Option<Applied>,
+    ) -> std::result::Result<(), redb::Error> {
+        let allowed = (self.disk.ledger.lock().usage().free / 8).max(LEAST_STEP) + self.pages.written();
+        let mut transaction = self.database().begin_write()?;
+        transaction.set_quick_repair(true);
+        let mut rows = transaction.open_table(ROWS)?;
+        // The most that redb may have changed and not yet written. It keeps half of its cache for that.
+        let mut buffered = 0;
+        while self.pages.written() + buffered.min(self.cache as u64 / 2) < allowed
+            && !self.pages.file.is_deferring()
+            && let Some((key, value)) = rest.next()
+        {
+            buffered += 2 * (BLOCK + value.map_or(0, Bytes::len)) as u64;
+            match value {
+                Some(value) => rows.insert(key, &value[..])?,
+                None => rows.remove(key)?,
+            };
+        }
+        if let (None, Some(applied)) = (rest.peek(), applied) {
+            rows.insert(Row::Applied.key().as_slice(), &encode(&applied)[..])?;
+        }
+        drop(rows);
+        Ok(transaction.commit()?)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.pages.retire();
+        let parts = (self.view.get_mut().take(), self.database.take());
+        let _ = io::contain(|| drop(parts));
+    }
+}

@@ -1,0 +1,294 @@
+//! Rows and frames that no replica has any more, and pools that went on from an older state.
+
+use crate::sim::{Machine, Part, State, disk_path};
+use crate::support::{CHUNK, Check, Files, Rig, candidate, disk_name, during, for_seeds, pattern, require};
+use fastrand::Rng;
+use keelfs::disk::DiscoveryError;
+use keelfs::ids::{DiskId, Ino};
+use keelfs::io::{BLOCK, Backend, Host, Workers};
+use keelfs::meta::{Body, Inode, Row};
+use keelfs::pool::OpenError;
+use keelfs::report::Health;
+use std::sync::Arc;
+
+/// Files of every kind of body, each with a commit of its own.
+fn commit_files(rig: &Rig, numbers: std::ops::Range<u32>) -> Check<Files> {
+    let mut files = Files::new();
+    for number in numbers {
+        let (name, bytes) = (format!("file {number}"), pattern(number, [300, 5000, CHUNK + 9][number as usize % 3]));
+        rig.run(rig.fs.sync(rig.make_file(&name, &bytes)?, false))?;
+        files.insert(name, bytes);
+    }
+    Ok(files)
+}
+
+/// Returns how many files are gone or cannot be read. None may read wrong, and those that have a name must be listed.
+fn count_lost(rig: &Rig, files: &Files) -> Check<usize> {
+    let mut lost = 0;
+    for (name, expected) in files {
+        let Ok(ino) = rig.find(Ino::ROOT, name) else {
+            lost += 1;
+            continue;
+        };
+        let is_named = rig.pool.damaged_files().contains(&ino);
+        match rig.contents(ino) {
+            Ok(bytes) if bytes == *expected => {}
+            // One whose inode was lost keeps its chunks, and is as long as those.
+            Ok(bytes) => require!(is_named && bytes.starts_with(expected), "{name} reads wrong"),
+            Err(_) => require!(is_named, "{name} cannot be read, and is not listed as damaged"),
+        }
+        lost += usize::from(is_named);
+    }
+    Ok(lost)
+}
+
+/// Everything can be deleted, after which nothing is left and the pool is sound.
+fn require_fresh_start(rig: &Rig) -> Check {
+    rig.make_file("new", &pattern(1, CHUNK))?;
+    for (name, _) in rig.list(Ino::ROOT)? {
+        rig.run(rig.fs.remove(Ino::ROOT, name.as_bytes(), false))?;
+    }
+    rig.run(rig.pool.reclaim(None))?;
+    rig.member_disks().into_iter().try_for_each(|disk| rig.run(rig.jobs.clear(&disk_name(disk))))?;
+    rig.catch_up()?;
+    rig.require_sound()?;
+    require!(rig.health() == Health::Healthy, "{:?}", rig.run(rig.jobs.status()).notes);
+    Ok(())
+}
+
+/// The pages of disk 0's store that redb has marked, with a 1, as leaves.
+fn leaves(machine: &Machine) -> Vec<usize> {
+    let mut pages = Vec::new();
+    machine.state().mangle(0, Part::Store, |bytes| {
+        pages.extend((2..bytes.len() / BLOCK).filter(|page| bytes[page * BLOCK] == 1));
+    });
+    pages
+}
+
+fn spoil_page(state: &mut State, disk: usize, page: usize) {
+    state.mangle(disk, Part::Store, |bytes| bytes[page * BLOCK..][99..199].fill(7));
+}
+
+#[test]
+fn a_gap_that_only_a_new_replica_knows_of_outlasts_a_crash() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 1, 1)?;
+    let files = commit_files(&rig, 0..300)?;
+    rig.close()?;
+    let (pages, gaps) = (leaves(&machine), std::cell::Cell::new(0));
+    for_seeds(0..pages.len() as u64, |seed| {
+        let mut state = machine.state();
+        spoil_page(&mut state, 0, pages[seed as usize]);
+        let machine = Machine::new(state);
+        let Ok(rig) = Rig::open(&machine) else { return Ok(()) };
+        rig.run(rig.jobs.add(&[candidate(&disk_path(1))], None, false))?;
+        rig.run(rig.pool.meta.add_replica(&rig.pool.members.disk(DiskId(1)), &rig.pool.stopping))?;
+        gaps.set(gaps.get() + usize::from(!rig.pool.meta.lost().is_empty()));
+        let rig = Rig::open(&Machine::new(machine.state()))?;
+        rig.catch_up()?;
+        count_lost(&rig, &files).map(drop)
+    });
+    assert!(gaps.get() > 5, "the damage misses what matters");
+    Ok(())
+}
+
+#[test]
+fn an_inode_with_an_impossible_length_is_an_error() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 2, 2)?;
+    let ino = rig.make_file("tiny", b"contents")?;
+    rig.run(rig.pool.sync_all())?;
+    let inode = Inode { body: Body::Inline { len: u32::MAX }, ..rig.run(rig.pool.node(ino))?.attributes().inode };
+    rig.pool.meta.begin().put(Row::Inode.of(ino), &inode);
+    rig.close()?;
+    assert_eq!(Rig::open(&machine)?.write(ino, 0, b"more"), Err(rustix::io::Errno::IO));
+    Ok(())
+}
+
+#[test]
+fn a_page_that_is_bad_on_every_replica_costs_only_its_own_files() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 2, 2)?;
+    let files = commit_files(&rig, 0..300)?;
+    rig.close()?;
+    let (pages, hurt) = (leaves(&machine), std::cell::Cell::new(0));
+    for_seeds(0..pages.len() as u64, |seed| {
+        let mut state = machine.state();
+        (0..2).for_each(|disk| spoil_page(&mut state, disk, pages[seed as usize]));
+        // Only the leaves that hold rows are meant: redb cannot open a store without its own.
+        let Ok(rig) = Rig::look_at(&Machine::new(state.clone())).map(|_| Rig::open(&Machine::new(state))) else {
+            return Ok(());
+        };
+        let rig = rig?;
+        // The first may stop at the bad page.
+        let _ = rig.scrub();
+        rig.catch_up()?;
+        rig.scrub()?;
+        let lost = count_lost(&rig, &files)?;
+        require!(lost <= 110, "{lost} files are lost");
+        hurt.set(hurt.get() + usize::from(lost > 0));
+        require_fresh_start(&rig)
+    });
+    assert!(hurt.get() > 5, "the damage misses what matters");
+    Ok(())
+}
+
+#[test]
+fn one_flipped_bit_in_the_same_row_of_every_replica_costs_nothing() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 2, 2)?;
+    let files = commit_files(&rig, 0..30)?;
+    rig.close()?;
+    let (mut state, row) = (machine.state(), &files["file 9"][..]);
+    for disk in 0..2 {
+        state.mangle(disk, Part::Store, |bytes| {
+            let at = bytes.windows(row.len()).position(|bytes| bytes == row).expect("a tiny file is in the store");
+            bytes[at] ^= 4;
+        });
+    }
+    let rig = Rig::open(&Machine::new(state))?;
+    assert_eq!(count_lost(&rig, &files)?, 0);
+    rig.catch_up()?;
+    rig.require_sound()
+}
+
+fn spoil_frame(state: &mut State, disk: usize, position: usize) {
+    state.mangle(disk, Part::Log, |bytes| {
+        if let Some(first) = bytes.first_chunk::<BLOCK>().map(|first| first[8..16].to_vec()) {
+            bytes.chunks_mut(BLOCK).filter(|block| block[8..16] == first).nth(position).expect("a frame")[30] ^= 1;
+        }
+    });
+}
+
+#[test]
+fn frames_after_one_that_no_log_has_are_kept_and_nothing_is_swept() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 2, 2)?;
+    let files = commit_files(&rig, 0..21)?;
+    for_seeds(1..20, |position| {
+        let mut state = machine.state();
+        (0..2).for_each(|disk| spoil_frame(&mut state, disk, position as usize));
+        let (before, machine) = (state.chunk_files(0), Machine::new(state));
+        let rig = Rig::open(&machine)?;
+        rig.catch_up()?;
+        require!(count_lost(&rig, &files)? == 1, "more is lost than the frame's own file");
+        rig.close()?;
+        let rig = Rig::open(&machine)?;
+        rig.catch_up()?;
+        let (status, after) = (rig.run(rig.jobs.status()), machine.state().chunk_files(0));
+        require!(status.health != Health::Healthy && status.notes.concat().contains("metadata was lost"), "{status:?}");
+        require!(before.iter().all(|name| after.contains(name)), "chunk files were swept");
+        require_fresh_start(&rig)
+    });
+    Ok(())
+}
+
+#[test]
+fn extract_saves_the_chunks_of_a_file_whose_frame_no_log_has() -> Check {
+    let machine = Machine::default();
+    let files = commit_files(&Rig::create(&machine, 2, 2)?, 0..6)?;
+    let mut saved = Vec::new();
+    for position in 1..5 {
+        let (mut state, into) = (machine.state(), tempfile::tempdir()?);
+        (0..2).for_each(|disk| spoil_frame(&mut state, disk, position));
+        let (workers, host): (_, Arc<dyn Host>) = (Workers::start(Backend::Inline), Arc::new(Machine::new(state)));
+        keelfs::jobs::extract(&workers, &host, &Machine::disk_paths(), into.path(), &|_, _| ())?;
+        for folder in std::fs::read_dir(into.path())?.flatten().filter(|entry| entry.path().is_dir()) {
+            saved.extend(std::fs::read_dir(folder.path())?.flatten().flat_map(|file| std::fs::read(file.path())));
+        }
+    }
+    assert!(saved.contains(&files["file 2"]));
+    Ok(())
+}
+
+/// Disk 0 goes back to `image`, and is mounted once without disk 1, which has everything.
+fn mount_older_image_alone(machine: &Machine, image: &State) -> Check<(Machine, Rig)> {
+    let mut state = machine.state();
+    state.drives[0] = image.drives[0].clone();
+    let machine = Machine::new(state);
+    machine.hardware().unplugged = vec![1];
+    let rig = Rig::open_degraded(&machine)?;
+    rig.catch_up()?;
+    Ok((machine, rig))
+}
+
+#[test]
+fn an_older_image_that_was_mounted_alone_never_wins() -> Check {
+    for_seeds(0..4, |seed| {
+        let (is_image_clean, is_stop_clean, machine) = (seed & 1 == 1, seed & 2 == 2, Machine::default());
+        let mut rig = Rig::create(&machine, 2, 2)?;
+        let mut files = commit_files(&rig, 0..5)?;
+        if is_image_clean {
+            rig.close()?;
+        }
+        let image = machine.state().after_power_cut(&mut Rng::with_seed(seed));
+        if is_image_clean {
+            rig = Rig::open(&machine)?;
+        }
+        files.extend(commit_files(&rig, 5..25)?);
+        if is_stop_clean {
+            rig.close()?;
+        }
+
+        let (machine, rig) = mount_older_image_alone(&machine, &image)?;
+        machine.hardware().unplugged.clear();
+        rig.catch_up()?;
+        require!(rig.run(rig.jobs.status()).notes.concat().contains("has newer data"), "the good disk is not named");
+        require!(rig.run(rig.jobs.online(&disk_name(1))).is_err(), "the good disk was taken in");
+        rig.close()?;
+        let both = Rig::open(&machine).map(drop);
+        require!(matches!(both, Err(OpenError::Discovery(DiscoveryError::Overtaken { .. }))), "both give {both:?}");
+        machine.hardware().unplugged = vec![0];
+        let lost = during("the good disk alone", count_lost(&Rig::open_degraded(&machine)?, &files))?;
+        require!(lost == 0, "{lost} files are lost");
+        Ok(())
+    });
+    Ok(())
+}
+
+#[test]
+fn an_older_image_does_not_undo_overwrites_that_a_crash_left_unsealed() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 2, 2)?;
+    let ino = rig.make_file("database", &pattern(1, CHUNK))?;
+    rig.run(rig.pool.sync_all())?;
+    rig.let_time_pass()?;
+    let image = machine.state().drives[0].clone();
+    rig.write(ino, 0, &pattern(2, BLOCK))?;
+    rig.run(rig.fs.sync(ino, true))?;
+    rig.let_time_pass()?;
+    let mut state = machine.state();
+    state.drives[0] = image;
+    let rig = Rig::open(&Machine::new(state))?;
+    assert_eq!(rig.health(), Health::Degraded);
+    assert_eq!(rig.run(rig.jobs.if_lost(&disk_name(1)))?.files.count, 1);
+    assert!(rig.read(ino, 0, BLOCK)? == pattern(2, BLOCK));
+    rig.catch_up()?;
+    assert_eq!(rig.health(), Health::Healthy);
+    Ok(())
+}
+
+#[test]
+fn an_older_image_stays_doubtful_while_the_other_copy_of_an_unsealed_chunk_is_away() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 3, 2)?;
+    let ino = rig.make_file("database", &pattern(1, CHUNK))?;
+    rig.run(rig.pool.sync_all())?;
+    rig.let_time_pass()?;
+    let [older, away] = [0, 1].map(|copy| usize::from(rig.chunks().expect("a record")[0].1.copies[copy].0.0));
+    let image = machine.state().drives[older].clone();
+    rig.write(ino, 0, &pattern(2, BLOCK))?;
+    rig.run(rig.fs.sync(ino, true))?;
+    rig.let_time_pass()?;
+    let mut state = machine.state();
+    state.drives[older] = image;
+    let machine = Machine::new(state);
+    machine.hardware().unplugged = vec![away];
+    let rig = Rig::open_degraded(&machine)?;
+    let _ = rig.catch_up();
+    machine.hardware().unplugged.clear();
+    rig.catch_up().and(rig.catch_up())?;
+    assert!(rig.read(ino, 0, BLOCK)? == pattern(2, BLOCK));
+    assert_eq!(rig.health(), Health::Healthy);
+    Ok(())
+}
