@@ -2,7 +2,7 @@
 
 use keelfs::ids::{DiskId, GroupId};
 use keelfs::plan::simulate::{self, Pool, Scenario};
-use keelfs::plan::{Class, DiskSet, DiskView, Round, Snapshot, Standing, Tally, arrange, plan};
+use keelfs::plan::{Class, DiskSet, DiskView, Inventory, Round, Standing, Tally, arrange, plan};
 use keelfs::units::{GIB, MIB};
 use std::process::Command;
 
@@ -36,12 +36,12 @@ struct Donor {
 }
 
 impl Donor {
-    fn of(snapshot: &Snapshot, subcluster: usize) -> Self {
-        let size = usize::from(snapshot.subcluster_size);
+    fn of(inventory: &Inventory, subcluster: usize) -> Self {
+        let size = usize::from(inventory.subcluster_size);
         let disks = subcluster * size..(subcluster + 1) * size;
-        let held = snapshot.classes.iter().filter(|(class, _)| disks.contains(&class.disks[0].0.into()));
+        let held = inventory.classes.iter().filter(|(class, _)| disks.contains(&class.disks[0].0.into()));
         let chunks = held.flat_map(|(class, tally)| std::iter::repeat_n(class.disks.clone(), tally.chunks as usize));
-        Self { chunks: chunks.collect(), counts: snapshot.disks.iter().map(|disk| disk.chunks).collect(), disks }
+        Self { chunks: chunks.collect(), counts: inventory.disks.iter().map(|disk| disk.chunks).collect(), disks }
     }
 
     fn skew_without(&self, chunk: &[DiskId]) -> u64 {
@@ -89,14 +89,14 @@ fn compare_donors() {
         for trial in 0..TRIALS {
             let scenario = Scenario::with_equal_disks(copies, size, chunks + trial, from, to);
             let mut pool = Pool::filled(&scenario).unwrap();
-            let before = pool.snapshot.clone();
+            let before = pool.inventory.clone();
             pool.change(&scenario.steps(), copies).unwrap();
             // Only donations, so that no corrective move flatters the result.
-            let mut gifts = plan(&pool.snapshot, Round::Exact).transfers;
+            let mut gifts = plan(&pool.inventory, Round::Exact).transfers;
             gifts.retain(|transfer| usize::from(transfer.to[0].0) >= from);
             pool.carry_out(&gifts);
             let donors =
-                || (0..from / usize::from(size)).map(|at| (Donor::of(&before, at), Donor::of(&pool.snapshot, at)));
+                || (0..from / usize::from(size)).map(|at| (Donor::of(&before, at), Donor::of(&pool.inventory, at)));
             for (skews, rule) in skews.iter_mut().zip([any as Rule, least_skew]) {
                 let donate = |(mut donor, ours): (Donor, Donor)| {
                     fastrand::Rng::with_seed(trial).shuffle(&mut donor.chunks);
@@ -139,9 +139,9 @@ fn compare_layouts() {
         let outcome = simulate::run(&growing_from(48)).unwrap();
         let mut pool = Pool::filled(&growing_from(60)).unwrap();
         let layout = pool.layout();
-        pool.snapshot.disks[0].standing = Standing::Lost;
-        let after = plan(&pool.snapshot, Round::None).used_after;
-        let written = pool.snapshot.disks.iter().zip(after).filter(|(disk, after)| *after > disk.used).count();
+        pool.inventory.disks[0].standing = Standing::Lost;
+        let after = plan(&pool.inventory, Round::None).used_after;
+        let written = pool.inventory.disks.iter().zip(after).filter(|(disk, after)| *after > disk.used).count();
         let (involved, loss) = (layout.failure_involves, 100.0 * layout.double_failure_loss);
         let ratio = outcome.moves as f64 / outcome.least_moves as f64;
         println!("| {name} | {involved} disks | {loss:.1}% | {written} | {ratio:.3} |");
@@ -174,7 +174,7 @@ const LARGE: [Large; 7] = [
 ];
 
 /// Scatters every chunk at random, which makes the most classes, and so the most work.
-fn scattered(case: &Large) -> Snapshot {
+fn scattered(case: &Large) -> Inventory {
     const CHUNK: u64 = 16 * MIB;
     let mut disks: Vec<_> = (0..1000).map(|id| DiskView::empty(DiskId(id), GroupId(id % 5), 2048 * GIB)).collect();
     arrange(&mut disks, case.subcluster_size, case.copies).unwrap();
@@ -201,19 +201,19 @@ fn scattered(case: &Large) -> Snapshot {
     let leaving = &mut disks[1000 - case.leaving..];
     leaving.iter_mut().for_each(|disk| disk.standing = Standing::Leaving);
     let dissolving = leaving.iter().map(|disk| disk.subcluster).collect();
-    Snapshot { disks, classes, subcluster_size: case.subcluster_size, vacancies: Vec::new(), dissolving }
+    Inventory { disks, classes, subcluster_size: case.subcluster_size, vacancies: Vec::new(), dissolving }
 }
 
 fn plan_large(case: &Large) {
-    let snapshot = scattered(case);
-    // Resets the peak, so that it covers the snapshot and the planner but not the scattering.
+    let inventory = scattered(case);
+    // Resets the peak, so that it covers the inventory and the planner but not the scattering.
     std::fs::write("/proc/self/clear_refs", "5").unwrap();
     let cpu_seconds = || number_after("/proc/self/schedstat", "") / 1e9;
     let start = cpu_seconds();
-    let plan = plan(&snapshot, Round::Exact);
+    let plan = plan(&inventory, Round::Exact);
     let (seconds, peak) = (cpu_seconds() - start, number_after("/proc/self/status", "VmHWM:") / 1024.0);
     assert_eq!(plan.obstacles, []);
-    println!("| {} | {} | {} | {seconds:.2} | {peak:.0} |", case.name, snapshot.classes.len(), plan.transfers.len());
+    println!("| {} | {} | {} | {seconds:.2} | {peak:.0} |", case.name, inventory.classes.len(), plan.transfers.len());
 }
 
 fn number_after(path: &str, label: &str) -> f64 {

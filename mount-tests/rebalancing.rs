@@ -136,13 +136,14 @@ fn marks_override_usage() {
     with_fuse(|rig| {
         let (pool, sample) = filled_pool(rig, 3);
         let marked = &pool.disks[0];
-        let chunks_when = |mark: Mark| {
+        let chunks_when = |mark: Direction| {
             pool.disk("mark", marked).arg(mark.to_string()).ok();
             pool.run("wait").ok();
             assert_eq!(pool.member(marked).unwrap().mark, mark);
             pool.member(marked).unwrap().chunks
         };
-        let [source, normal, destination] = [Mark::Source, Mark::Normal, Mark::Destination].map(chunks_when);
+        let [source, normal, destination] =
+            [Direction::Source, Direction::Normal, Direction::Destination].map(chunks_when);
         assert!(source < normal && normal < destination, "{source} {normal} {destination}");
         sample.verify(&pool.path);
     });

@@ -22,7 +22,7 @@ id!(
     DiskId(u16)
 );
 id!(
-    /// An isolation group's number within one planning snapshot.
+    /// An isolation group's number within one inventory of the planner.
     GroupId(u16)
 );
 id!(

@@ -1,7 +1,7 @@
-//! Pure functions from a snapshot of the disks to placements and moves. No I/O and no clock.
+//! Pure functions from an inventory of the disks to placements and moves. No I/O and no clock.
 //!
 //! [`plan`] works on a draft of the final layout. Each stage may revise what an earlier one decided, and only the
-//! difference between the snapshot and the finished draft becomes transfers, so a chunk moves once.
+//! difference between the inventory and the finished draft becomes transfers, so a chunk moves once.
 //!
 //! In the draft, a *node* is a disk, a *site* is a subcluster or all of a flat pool, a *lot* is the chunks of one class
 //! that share a fate, and a *hop* takes one copy of a lot to another disk.
@@ -14,18 +14,19 @@ mod forming;
 mod gather;
 mod gauge;
 mod groups;
+mod inventory;
 mod level;
 mod marks;
 mod membership;
 mod mend;
 mod pass;
 mod placer;
+mod risk;
 mod rounds;
 mod route;
 mod rules;
 mod schedule;
 pub mod simulate;
-mod snapshot;
 mod space;
 mod targets;
 #[cfg(test)]
@@ -35,15 +36,16 @@ mod uneven;
 pub use answer::{Cause, Obstacle, Plan, Transfer, Urgency};
 pub use crossing::Crossing;
 pub use groups::{Isolation, isolation_groups};
+pub use inventory::*;
 pub use membership::{LayoutError, admit, arrange, release};
 pub use placer::{Placer, Placing};
-pub use snapshot::*;
+pub use risk::{CopyState, Risk, risk};
 pub use space::{count_groups_up_to, usable};
 pub use uneven::Uneven;
 
-/// Decides which chunks go where. The same snapshot always gives the same plan.
-pub fn plan(snapshot: &Snapshot, round: Round) -> Plan {
-    let mut draft = draft::Draft::new(snapshot);
+/// Decides which chunks go where. The same inventory always gives the same plan.
+pub fn plan(inventory: &Inventory, round: Round) -> Plan {
+    let mut draft = draft::Draft::new(inventory);
     let obstacles = mend::mend(&mut draft);
     marks::obey(&mut draft);
     if round != Round::None {

@@ -44,7 +44,7 @@ words! {
     }
 
     /// A direction that the operator forces on a disk.
-    pub enum Mark {
+    pub enum Direction {
         #[default]
         Normal,
         Source,
@@ -127,7 +127,7 @@ reports! {
         /// Its isolation group, unless it is a group of its own.
         pub group: Option<Text>,
         pub subcluster: SubclusterId,
-        pub mark: Mark,
+        pub mark: Direction,
         /// Whether it holds a replica of the metadata.
         pub metadata: bool,
         /// Usage is `used` over `size`, other files included.

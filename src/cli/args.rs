@@ -5,7 +5,7 @@ use super::mount::Mount;
 use super::record::Record;
 use super::simulate::Simulate;
 use crate::ids::MAX_COPIES;
-use crate::report::Mark;
+use crate::report::Direction;
 use crate::units::{DAY, parse_duration, parse_size};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
@@ -218,8 +218,8 @@ pub enum DiskCommand {
         member: Member,
         /// `normal` also cancels a removal
         #[arg(value_parser = PossibleValuesParser::new(["source", "destination", "normal"])
-            .try_map(|word| word.parse::<Mark>()))]
-        mark: Mark,
+            .try_map(|word| word.parse::<Direction>()))]
+        mark: Direction,
     },
     /// Let go of a disk for maintenance, without starting a repair
     #[command(after_help = examples!("disk offline /pool /mnt/d2"))]

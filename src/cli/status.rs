@@ -1,7 +1,7 @@
 //! A pool's status as one screen of text.
 
 use super::figures::{self, WIDTH, count, field, gauge};
-use crate::report::{DiskStatus, IoMode, Mark, Status};
+use crate::report::{Direction, DiskStatus, IoMode, Status};
 use crate::text::Text;
 use crate::units::show_size;
 
@@ -84,14 +84,15 @@ fn disks(status: &Status) -> Vec<String> {
         let (state, usage, size) = (disk.state.to_string(), gauge(disk.used, disk.size), show_size(disk.size));
         lines.push(row([&state, &usage, &size, &errors(disk), &roles(disk)]) + &name);
     }
-    let marked = status.disks.iter().any(|disk| disk.mark != Mark::Normal);
+    let marked = status.disks.iter().any(|disk| disk.mark != Direction::Normal);
     let marks = if marked { ", S source, D destination" } else { "" };
     lines.push(format!("(errors: I/O / checksum; roles: M metadata{marks})"));
     lines
 }
 
 fn roles(disk: &DiskStatus) -> String {
-    let roles = [(disk.metadata, 'M'), (disk.mark == Mark::Source, 'S'), (disk.mark == Mark::Destination, 'D')];
+    let roles =
+        [(disk.metadata, 'M'), (disk.mark == Direction::Source, 'S'), (disk.mark == Direction::Destination, 'D')];
     roles.into_iter().filter_map(|(has, letter)| has.then_some(letter)).collect()
 }
 

@@ -3,7 +3,7 @@
 use crate::events::Event;
 use crate::ids::Ino;
 use crate::jobs::Candidate;
-use crate::report::{Change, Location, Loss, Mark, SettingValue, Status, Verdict};
+use crate::report::{Change, Direction, Location, Loss, SettingValue, Status, Verdict};
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ pub enum Request {
     },
     Mark {
         disk: Text,
-        mark: Mark,
+        mark: Direction,
     },
     Offline {
         disk: Text,

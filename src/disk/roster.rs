@@ -2,7 +2,7 @@
 
 use super::Geometry;
 use crate::ids::{DiskId, SubclusterId};
-use crate::report::Mark;
+use crate::report::Direction;
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,7 +23,7 @@ pub struct Member {
     pub size: Option<u64>,
     /// As last seen, for when it is missing.
     pub capacity: u64,
-    pub mark: Mark,
+    pub mark: Direction,
     pub leaving: bool,
     /// It may leave with the only copy of something.
     pub forced: bool,

@@ -3,7 +3,7 @@
 use super::Job;
 use crate::disk::Fault;
 use crate::events::{Event, Kind, Recorder};
-use crate::plan::{Plan, Snapshot, Standing, Uneven, Urgency};
+use crate::plan::{Inventory, Plan, Standing, Uneven, Urgency};
 use crate::report::{Work, WorkKind};
 use crate::units::show_size;
 use std::collections::{BTreeMap, VecDeque};
@@ -124,10 +124,10 @@ impl Board {
     }
 
     /// Shows the work of a new plan.
-    pub fn post(&mut self, snapshot: &Snapshot, plan: &Plan, situation: &Situation) {
+    pub fn post(&mut self, inventory: &Inventory, plan: &Plan, situation: &Situation) {
         for kind in PLANNED_KINDS {
             let transfers = plan.transfers.iter().filter(|transfer| kind_of(transfer.urgency) == kind);
-            if let Some(bytes) = transfers.map(|transfer| transfer.bytes_to_copy(snapshot)).reduce(u64::saturating_add)
+            if let Some(bytes) = transfers.map(|transfer| transfer.bytes_to_copy(inventory)).reduce(u64::saturating_add)
             {
                 if !self.work.contains_key(&kind) {
                     let message = format!("{kind} starts, with {} to copy", show_size(bytes));
@@ -241,7 +241,7 @@ mod tests {
             let transfer =
                 |&urgency| Transfer { class: 0, to: Default::default(), amount: Default::default(), urgency };
             let plan = Plan { transfers: urgencies.iter().map(transfer).collect(), ..Plan::default() };
-            board.post(&Snapshot::default(), &plan, &Situation::default());
+            board.post(&Inventory::default(), &plan, &Situation::default());
             assert!(board.work.keys().copied().eq(urgencies.iter().copied().map(kind_of)));
         }
     }

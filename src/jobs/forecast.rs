@@ -3,14 +3,20 @@
 use super::Jobs;
 use super::advice::sentence;
 use crate::disk::{Condition, Disk, Member, Roster};
-use crate::plan::{DiskView, Plan, Snapshot, Urgency};
+use crate::plan::{DiskView, Inventory, Plan, Urgency};
 use crate::report::{Change, DiskChange};
 use crate::settings::{Mode, Settings};
 use crate::units::MIB;
 
 impl Jobs {
     /// Adds to `notes` what the plan cannot do.
-    pub(super) fn forecast(&self, roster: &Roster, snapshot: &Snapshot, plan: &Plan, mut notes: Vec<String>) -> Change {
+    pub(super) fn forecast(
+        &self,
+        roster: &Roster,
+        inventory: &Inventory,
+        plan: &Plan,
+        mut notes: Vec<String>,
+    ) -> Change {
         let describe = |((member, view), after): ((&Member, &DiskView), &u64)| DiskChange {
             id: member.id,
             path: member.path.clone(),
@@ -20,14 +26,14 @@ impl Jobs {
             // What cannot be copied off a dead disk is given up with it.
             used_after: if member.forced && view.standing.is_dead() { 0 } else { *after },
         };
-        let disks: Vec<_> = roster.members.iter().zip(&snapshot.disks).zip(&plan.used_after).map(describe).collect();
+        let disks: Vec<_> = roster.members.iter().zip(&inventory.disks).zip(&plan.used_after).map(describe).collect();
         notes.extend(plan.obstacles_by_cause().iter().map(|obstacle| sentence(&obstacle.to_string())));
         let path_of = |disk| roster.member(disk).map(|member| member.path.to_string()).unwrap_or_default();
         notes.extend(plan.limit.map(|limit| limit.describe(path_of)));
-        let each = self.seconds_for(snapshot, plan);
+        let each = self.seconds_for(inventory, plan);
         let estimated_seconds =
             overall(&each, levelling_share(plan), &self.pool.members.shared.settings()).ceil() as u64;
-        Change { dry_run: true, bytes_to_move: plan.bytes_to_copy(snapshot), estimated_seconds, disks, notes }
+        Change { dry_run: true, bytes_to_move: plan.bytes_to_copy(inventory), estimated_seconds, disks, notes }
     }
 
     /// For new copies that are spread over `disks`. Each is read from one and written to another.
@@ -37,7 +43,7 @@ impl Jobs {
     }
 
     /// How long each disk must work. One that is not there counts as the slowest of the others.
-    fn seconds_for(&self, snapshot: &Snapshot, plan: &Plan) -> Vec<f64> {
+    fn seconds_for(&self, inventory: &Inventory, plan: &Plan) -> Vec<f64> {
         let (members, per_mib) = (&self.pool.members, |disk: &Disk| disk.cost(MIB as usize, false));
         let slowest = members.disks().iter().map(|disk| per_mib(disk)).fold(0.0, f64::max);
         let seconds = |(view, after): (&DiskView, &u64)| {
@@ -45,7 +51,7 @@ impl Jobs {
             let per_mib = if disk.condition() == Condition::Absent { slowest } else { per_mib(&disk) };
             per_mib * after.abs_diff(view.used) as f64 / MIB as f64
         };
-        snapshot.disks.iter().zip(&plan.used_after).map(seconds).collect()
+        inventory.disks.iter().zip(&plan.used_after).map(seconds).collect()
     }
 }
 

@@ -129,18 +129,18 @@ impl Jobs {
     /// Plans for a draft, and unless this is a dry run, makes it so.
     async fn enact(&self, mut draft: Draft, leaving: &[DiskId], dry_run: bool) -> Result<Change, Error> {
         forget_finished(&mut draft.roster);
-        let mut snapshot = self.pool.snapshot(&draft.roster);
-        newcomer::imagine(&mut snapshot.disks, &draft.newcomers);
-        let (snapshot, plan) = self.plan(snapshot, Round::Exact).await;
+        let mut inventory = self.pool.snapshot(&draft.roster);
+        newcomer::imagine(&mut inventory.disks, &draft.newcomers);
+        let (inventory, plan) = self.plan(inventory, Round::Exact).await;
         let is_healthy =
-            |disk: &&DiskId| snapshot.disks.iter().any(|view| view.id == **disk && view.standing == Standing::Leaving);
+            |disk: &&DiskId| inventory.disks.iter().any(|view| view.id == **disk && view.standing == Standing::Leaving);
         let blocks = |obstacle: &&plan::Obstacle| {
             obstacle.urgency == Urgency::Removal && !matches!(obstacle.cause, Cause::NoCopyAtHand)
         };
         if let Some((disk, obstacle)) = leaving.iter().find(is_healthy).zip(plan.obstacles.iter().find(blocks)) {
             return Err(Error::CannotRemove(self.pool.members.disk(*disk).path(), *obstacle));
         }
-        let change = Change { dry_run, ..self.forecast(&draft.roster, &snapshot, &plan, draft.notes) };
+        let change = Change { dry_run, ..self.forecast(&draft.roster, &inventory, &plan, draft.notes) };
         if dry_run {
             return Ok(change);
         }

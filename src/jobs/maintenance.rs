@@ -4,7 +4,7 @@ use super::seating::end_removal;
 use super::{Error, Jobs};
 use crate::disk::{self, Condition, Member};
 use crate::events::{Kind, Level};
-use crate::report::Mark;
+use crate::report::Direction;
 use crate::text::Text;
 
 impl Jobs {
@@ -18,10 +18,10 @@ impl Jobs {
     }
 
     /// `Normal` also cancels a removal.
-    pub async fn mark(&self, disk: &Text, mark: Mark) -> Result<(), Error> {
+    pub async fn mark(&self, disk: &Text, mark: Direction) -> Result<(), Error> {
         let _commanding = self.commanding.lock().await;
         let member = self.member_at(disk).await?;
-        if member.leaving && mark != Mark::Normal {
+        if member.leaving && mark != Direction::Normal {
             return Err(Error::Leaving(member.path));
         }
         let change = self.pool.members.change(|roster| {

@@ -9,7 +9,7 @@ use crate::blocks::BlockSet;
 use crate::disk::{Fault, Lane, Outcome, Pace, Roster};
 use crate::ids::ChunkKey;
 use crate::io::Latch;
-use crate::plan::{self, Plan, Round, Snapshot, Transfer, Urgency};
+use crate::plan::{self, Inventory, Plan, Round, Transfer, Urgency};
 use crate::pool::Order;
 use crate::report::WorkKind;
 use crate::settings::{Mode, Settings};
@@ -53,16 +53,16 @@ impl Jobs {
     }
 
     /// Leaves out levelling where the settings forbid it.
-    pub(super) async fn plan(&self, mut snapshot: Snapshot, round: Round) -> (Snapshot, Plan) {
+    pub(super) async fn plan(&self, mut inventory: Inventory, round: Round) -> (Inventory, Plan) {
         let levels = allows_levelling(&self.pool.members.shared.settings());
         let plan = move || {
             let round = if levels { round } else { Round::None };
-            let mut plan = plan::plan(&snapshot, round);
-            if withhold_working_room(&mut snapshot, &plan) {
-                plan = plan::plan(&snapshot, round);
+            let mut plan = plan::plan(&inventory, round);
+            if withhold_working_room(&mut inventory, &plan) {
+                plan = plan::plan(&inventory, round);
             }
             plan.transfers.retain(|transfer| levels || transfer.urgency != Urgency::Rebalance);
-            (snapshot, plan)
+            (inventory, plan)
         };
         self.pool.workers.compute(plan).await
     }
@@ -85,14 +85,14 @@ impl Jobs {
                 (failed, fruitless) = Default::default();
             }
             let is_resting = self.board.lock().rest_until.is_some_and(|until| started < until);
-            let (snapshot, plan) =
+            let (inventory, plan) =
                 self.plan(self.pool.snapshot(&roster), round_for(roster.exact_round, is_levelling, is_resting)).await;
             let planning = started.elapsed();
             // Levelling can take days, and an emptied disk need not wait for it.
             if is_only_levelling(&plan) && self.finish_removals(&situation).await? {
                 continue;
             }
-            self.board.lock().post(&snapshot, &plan, &situation);
+            self.board.lock().post(&inventory, &plan, &situation);
 
             let Some(urgency) =
                 plan.transfers.iter().map(|transfer| transfer.urgency).find(|urgency| !fruitless.contains(urgency))
@@ -110,7 +110,7 @@ impl Jobs {
                 return Ok(Some(if is_stuck { STUCK_RETRY } else { REST }));
             };
             is_levelling |= urgency == Urgency::Rebalance;
-            if self.run(&snapshot, &plan, urgency, &roster, situation, &mut failed).await? == 0 {
+            if self.run(&inventory, &plan, urgency, &roster, situation, &mut failed).await? == 0 {
                 fruitless.push(urgency);
             } else {
                 // A new copy protects nothing after a crash until its record is durable.
@@ -124,7 +124,7 @@ impl Jobs {
 
     async fn run(
         self: &Arc<Self>,
-        snapshot: &Snapshot,
+        inventory: &Inventory,
         plan: &Plan,
         urgency: Urgency,
         roster: &Roster,
@@ -143,11 +143,11 @@ impl Jobs {
         };
         let is_forced = |disk| roster.member(disk).is_some_and(|member| member.forced);
         let due = plan.transfers.iter().filter(|transfer| transfer.urgency == urgency);
-        let pickers = pickers(snapshot, due, settings.acceptable_difference, |transfer| Order {
-            from: snapshot.classes[transfer.class].0.clone(),
+        let pickers = pickers(inventory, due, settings.acceptable_difference, |transfer| Order {
+            from: inventory.classes[transfer.class].0.clone(),
             to: transfer.to.clone(),
             lane: Lane::Background(pace),
-            salvage: transfer.losses(snapshot).any(is_forced),
+            salvage: transfer.losses(inventory).any(is_forced),
             cancel: cancel.clone(),
         });
         let lacking = self.lacking_copies();

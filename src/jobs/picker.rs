@@ -6,7 +6,7 @@
 use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::ChunkKey;
 use crate::meta::{Key, Meta, Row, decode};
-use crate::plan::{Class, Crossing, Snapshot, Tally, Transfer, Urgency};
+use crate::plan::{Class, Crossing, Inventory, Tally, Transfer, Urgency};
 use crate::pool::Order;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -15,19 +15,19 @@ const ROWS_AT_ONCE: usize = 256;
 
 /// A picker for each class that `transfers` draw on, in the order of the first that does.
 pub fn pickers<'a>(
-    snapshot: &Snapshot,
+    inventory: &Inventory,
     transfers: impl Iterator<Item = &'a Transfer>,
     acceptable_difference: f64,
     order_for: impl Fn(&Transfer) -> Order,
 ) -> Vec<Picker> {
     let (mut pickers, mut places) = (Vec::new(), BTreeMap::new());
     for (number, transfer) in transfers.enumerate() {
-        let (class, tally) = &snapshot.classes[transfer.class];
+        let (class, tally) = &inventory.classes[transfer.class];
         let place = *places.entry(transfer.class).or_insert_with(|| {
             pickers.push(Picker::new(class, *tally));
             pickers.len() - 1
         });
-        let crossing = Crossing::of(snapshot, transfer, acceptable_difference);
+        let crossing = Crossing::of(inventory, transfer, acceptable_difference);
         let is_strict = transfer.urgency == Urgency::Rebalance;
         let quota = Quota::new(order_for(transfer), crossing, is_strict, transfer.amount, *tally, number);
         pickers[place].quotas.push(quota);

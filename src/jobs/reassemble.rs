@@ -70,7 +70,7 @@ async fn salvage(geometry: Geometry, copies: &Copies) -> Option<Salvage> {
     Some(Salvage { bytes, blocks })
 }
 
-async fn inventory(members: &Members) -> BTreeMap<ChunkKey, Copies> {
+async fn list_chunk_files(members: &Members) -> BTreeMap<ChunkKey, Copies> {
     let mut chunks: BTreeMap<ChunkKey, Copies> = BTreeMap::new();
     for disk in members.disks() {
         for directory in disk.unless_hung(disk.chunk_directories(LANE)).await.unwrap_or_default() {
@@ -177,7 +177,7 @@ pub async fn gather(
 }
 
 pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -> Result<Extraction, Error> {
-    let mut report = write_out(members, members.shared.workers.block_on(inventory(members)), into, progress)?;
+    let mut report = write_out(members, members.shared.workers.block_on(list_chunk_files(members)), into, progress)?;
     report.notes.push(
         "Names, and files of up to 1 KiB, were in the metadata and are lost. A missing last chunk cannot be noticed."
             .into(),
@@ -187,7 +187,7 @@ pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -
 
 /// For a pool that has lost some of its metadata: puts together the chunks that no record lists.
 pub fn reassemble_unlisted(pool: &Pool, into: &Path) -> Result<Extraction, Error> {
-    let mut chunks = pool.workers.block_on(inventory(&pool.members));
+    let mut chunks = pool.workers.block_on(list_chunk_files(&pool.members));
     let is_listed = |key: ChunkKey| pool.workers.block_on(pool.meta.get::<ChunkRecord>(Row::Chunk.chunk(key)));
     chunks.retain(|key, _| !matches!(is_listed(*key), Ok(Some(_))));
     if chunks.is_empty() { Ok(Extraction::default()) } else { write_out(&pool.members, chunks, into, &|_, _| ()) }

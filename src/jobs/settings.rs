@@ -149,8 +149,8 @@ impl Jobs {
     }
 
     async fn cost_of_layout(&self, roster: &Roster) -> Cost {
-        let (snapshot, plan) = self.plan(self.pool.snapshot(roster), Round::Exact).await;
-        let change = self.forecast(roster, &snapshot, &plan, Vec::new());
+        let (inventory, plan) = self.plan(self.pool.snapshot(roster), Round::Exact).await;
+        let change = self.forecast(roster, &inventory, &plan, Vec::new());
         let (bytes_to_copy, estimated_seconds) = (change.bytes_to_move, change.estimated_seconds);
         Cost { bytes_to_copy, estimated_seconds, notes: change.notes, ..Cost::default() }
     }

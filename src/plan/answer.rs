@@ -1,6 +1,6 @@
 //! A finished plan, and the reasons why it may fall short.
 
-use super::{DiskSet, Snapshot, Tally, Uneven, difference};
+use super::{DiskSet, Inventory, Tally, Uneven, difference};
 use crate::ids::DiskId;
 use crate::units::show_size;
 use std::fmt;
@@ -9,7 +9,7 @@ use std::fmt;
 pub struct Plan {
     /// In the order to run them.
     pub transfers: Vec<Transfer>,
-    /// Parallel to [`Snapshot::disks`].
+    /// Parallel to [`Inventory::disks`].
     pub used_after: Vec<u64>,
     /// Most urgent first.
     pub obstacles: Vec<Obstacle>,
@@ -17,8 +17,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn bytes_to_copy(&self, snapshot: &Snapshot) -> u64 {
-        self.transfers.iter().map(|transfer| transfer.bytes_to_copy(snapshot)).fold(0, u64::saturating_add)
+    pub fn bytes_to_copy(&self, inventory: &Inventory) -> u64 {
+        self.transfers.iter().map(|transfer| transfer.bytes_to_copy(inventory)).fold(0, u64::saturating_add)
     }
 
     /// The obstacles as the operator is told them: one for each cause, however many copies its chunks have left.
@@ -45,7 +45,7 @@ pub enum Urgency {
 /// copy, and then the others lose theirs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transfer {
-    /// An index into [`Snapshot::classes`].
+    /// An index into [`Inventory::classes`].
     pub class: usize,
     pub to: DiskSet,
     pub amount: Tally,
@@ -54,22 +54,22 @@ pub struct Transfer {
 
 impl Transfer {
     /// The disks that get a copy.
-    pub fn gains(&self, snapshot: &Snapshot) -> impl Iterator<Item = DiskId> {
-        difference(&self.to, self.origin(snapshot))
+    pub fn gains(&self, inventory: &Inventory) -> impl Iterator<Item = DiskId> {
+        difference(&self.to, self.origin(inventory))
     }
 
     /// The disks that lose theirs.
-    pub fn losses(&self, snapshot: &Snapshot) -> impl Iterator<Item = DiskId> {
-        difference(self.origin(snapshot), &self.to)
+    pub fn losses(&self, inventory: &Inventory) -> impl Iterator<Item = DiskId> {
+        difference(self.origin(inventory), &self.to)
     }
 
     /// Over all new copies.
-    pub fn bytes_to_copy(&self, snapshot: &Snapshot) -> u64 {
-        self.amount.bytes.saturating_mul(self.gains(snapshot).count() as u64)
+    pub fn bytes_to_copy(&self, inventory: &Inventory) -> u64 {
+        self.amount.bytes.saturating_mul(self.gains(inventory).count() as u64)
     }
 
-    fn origin<'a>(&self, snapshot: &'a Snapshot) -> &'a [DiskId] {
-        snapshot.classes.get(self.class).map_or(&[], |(class, _)| &class.disks)
+    fn origin<'a>(&self, inventory: &'a Inventory) -> &'a [DiskId] {
+        inventory.classes.get(self.class).map_or(&[], |(class, _)| &class.disks)
     }
 }
 

@@ -1,7 +1,7 @@
 //! How urgently a transfer between subclusters should run.
 
 use super::gauge::{Gauge, POINT};
-use super::{Snapshot, Transfer, Urgency};
+use super::{Inventory, Transfer, Urgency};
 use crate::ids::{DiskId, SubclusterId};
 use std::time::Duration;
 
@@ -19,20 +19,20 @@ pub struct Crossing {
 
 impl Crossing {
     /// Describes a rebalance between subclusters, and no other transfer. `acceptable_difference` is in points.
-    pub fn of(snapshot: &Snapshot, transfer: &Transfer, acceptable_difference: f64) -> Option<Crossing> {
-        if transfer.urgency != Urgency::Rebalance || snapshot.subcluster_size == 0 {
+    pub fn of(inventory: &Inventory, transfer: &Transfer, acceptable_difference: f64) -> Option<Crossing> {
+        if transfer.urgency != Urgency::Rebalance || inventory.subcluster_size == 0 {
             return None;
         }
-        let subcluster = |id: DiskId| snapshot.disks.iter().find(|disk| disk.id == id).map(|disk| disk.subcluster);
-        let to = transfer.gains(snapshot).find_map(subcluster)?;
-        let from = transfer.losses(snapshot).filter_map(subcluster).find(|&from| from != to)?;
+        let subcluster = |id: DiskId| inventory.disks.iter().find(|disk| disk.id == id).map(|disk| disk.subcluster);
+        let to = transfer.gains(inventory).find_map(subcluster)?;
+        let from = transfer.losses(inventory).filter_map(subcluster).find(|&from| from != to)?;
         let usage = |subcluster| {
             let members =
-                snapshot.disks.iter().filter(|disk| disk.subcluster == subcluster && disk.standing.is_writable());
+                inventory.disks.iter().filter(|disk| disk.subcluster == subcluster && disk.standing.is_writable());
             Gauge::total(members.map(Gauge::of)).usage()
         };
         // Gathering a chunk that spans subclusters is not about usage, so a small gap must not hold it back.
-        let origin = &snapshot.classes.get(transfer.class)?.0.disks;
+        let origin = &inventory.classes.get(transfer.class)?.0.disks;
         let gathering = origin.iter().any(|&disk| subcluster(disk) != Some(from));
         let gap = (usage(from) - usage(to)).abs() / POINT;
         let rest = if gathering || gap > acceptable_difference { 0.0 } else { gap.recip().min(LONGEST_REST_SECONDS) };

@@ -3,9 +3,9 @@
 use super::gauge::{FULL, Gauge};
 use super::membership::seats_taken;
 use super::space::fit;
-use super::{DiskSet, DiskView, Snapshot, Standing, Urgency, difference};
+use super::{DiskSet, DiskView, Inventory, Standing, Urgency, difference};
 use crate::ids::{DiskId, GroupId, SubclusterId};
-use crate::report::Mark;
+use crate::report::Direction;
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
@@ -38,7 +38,7 @@ pub struct Node {
     /// An index into [`Draft::sites`].
     pub site: usize,
     pub standing: Standing,
-    pub mark: Mark,
+    pub mark: Direction,
     pub gauge: Gauge,
     /// The most that `used` may become.
     pub ceiling: f64,
@@ -117,8 +117,8 @@ pub struct Site {
 }
 
 pub struct Draft<'a> {
-    pub snapshot: &'a Snapshot,
-    /// By disk id. Ids that the snapshot does not describe are lost disks.
+    pub inventory: &'a Inventory,
+    /// By disk id. Ids that the inventory does not describe are lost disks.
     pub nodes: Vec<Node>,
     pub sites: Vec<Site>,
     pub moves: Vec<Move>,
@@ -146,20 +146,20 @@ impl IndexMut<DiskId> for Draft<'_> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
-        let named = snapshot.classes.iter().flat_map(|(class, _)| class.disks.iter().copied());
-        let last = named.chain(snapshot.disks.iter().map(|disk| disk.id)).max().unwrap_or_default();
+    pub fn new(inventory: &'a Inventory) -> Self {
+        let named = inventory.classes.iter().flat_map(|(class, _)| class.disks.iter().copied());
+        let last = named.chain(inventory.disks.iter().map(|disk| disk.id)).max().unwrap_or_default();
         let lost = DiskView { standing: Standing::Lost, ..DiskView::empty(last, GroupId(0), 0) };
         let mut draft = Self {
-            snapshot,
+            inventory,
             nodes: (0..=last.0).map(|_| Node::new(&lost)).collect(),
             sites: Vec::new(),
             moves: Vec::new(),
             grain: 1.0,
-            resting: snapshot.classes.iter().map(|(_, tally)| tally.chunks).collect(),
+            resting: inventory.classes.iter().map(|(_, tally)| tally.chunks).collect(),
             usual_copies: 1,
         };
-        for disk in &snapshot.disks {
+        for disk in &inventory.disks {
             draft[disk.id] = Node::new(disk);
         }
         draft.name_heirs();
@@ -169,7 +169,7 @@ impl<'a> Draft<'a> {
     }
 
     fn name_heirs(&mut self) {
-        for heir in self.snapshot.disks.iter().filter(|disk| disk.standing.is_writable()) {
+        for heir in self.inventory.disks.iter().filter(|disk| disk.standing.is_writable()) {
             let Some(old) = heir.replaces.filter(|&old| old != heir.id) else { continue };
             let Some(node) = self.nodes.get_mut(usize::from(old.0)) else { continue };
             node.heir = Some(heir.id);
@@ -183,7 +183,7 @@ impl<'a> Draft<'a> {
     /// Shuffles the classes, so that moves draw on all of them and the copies stay well mixed. Every disk gets the same
     /// order, so in a large pool they all work on the same few pages of memory at a time.
     fn shelve_classes(&mut self) {
-        let (classes, mut bytes_by_copies) = (&self.snapshot.classes, [0.0; 256]);
+        let (classes, mut bytes_by_copies) = (&self.inventory.classes, [0.0; 256]);
         let run = classes.len() / MOST_RUNS + 1;
         let mut runs: Vec<_> =
             (0..classes.len()).step_by(run).map(|start| start..classes.len().min(start + run)).collect();
@@ -201,7 +201,7 @@ impl<'a> Draft<'a> {
     }
 
     fn found_sites(&mut self) {
-        let Snapshot { disks, vacancies, dissolving, subcluster_size, .. } = self.snapshot;
+        let Inventory { disks, vacancies, dissolving, subcluster_size, .. } = self.inventory;
         let divided = *subcluster_size > 0;
         let mut members = BTreeMap::<_, BTreeMap<_, _>>::new();
         for disk in disks.iter().map(|disk| (disk.id, disk)).collect::<BTreeMap<_, _>>().into_values() {
@@ -225,7 +225,8 @@ impl<'a> Draft<'a> {
                 forming: has_whole && partial(id) && !dissolving,
                 dissolving,
                 bereft: divided && (vacant || nodes().any(|node| node.standing.is_dead() && node.heir.is_none())),
-                steady: !vacant && nodes().all(|node| node.standing == Standing::Active && node.mark == Mark::Normal),
+                steady: !vacant
+                    && nodes().all(|node| node.standing == Standing::Active && node.mark == Direction::Normal),
             });
             self.survey(site);
         }
@@ -275,9 +276,9 @@ impl<'a> Draft<'a> {
         self.move_index(lot).is_none()
     }
 
-    /// Where the lot lies in the snapshot.
+    /// Where the lot lies in the inventory.
     pub fn origin(&self, lot: Lot) -> &'a DiskSet {
-        &self.snapshot.classes[self.class(lot)].0.disks
+        &self.inventory.classes[self.class(lot)].0.disks
     }
 
     /// Where the lot lies in the draft.
@@ -286,7 +287,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn wanted(&self, lot: Lot) -> usize {
-        self.snapshot.classes[self.class(lot)].0.wanted.max(1).into()
+        self.inventory.classes[self.class(lot)].0.wanted.max(1).into()
     }
 
     pub fn chunks(&self, lot: Lot) -> u64 {
@@ -295,7 +296,7 @@ impl<'a> Draft<'a> {
 
     /// The bytes of one copy of one chunk.
     pub fn size(&self, lot: Lot) -> f64 {
-        let tally = self.snapshot.classes[self.class(lot)].1;
+        let tally = self.inventory.classes[self.class(lot)].1;
         (tally.bytes as f64 / tally.chunks.max(1) as f64).max(1.0)
     }
 

@@ -26,7 +26,7 @@ fn complete(draft: &mut Draft, site: usize, model: &[GroupId]) {
     let members = draft.sites[site].ranking.clone();
     let mean = |of: fn(&Node) -> f64| members.iter().map(|&disk| of(&draft[disk])).sum::<f64>() / members.len() as f64;
     let (capacity, foreign) = (mean(|node| node.gauge.capacity), mean(|node| node.foreign));
-    for _ in members.len()..draft.snapshot.subcluster_size.into() {
+    for _ in members.len()..draft.inventory.subcluster_size.into() {
         let present = |group| draft.sites[site].ranking.iter().filter(|&&disk| draft[disk].group == group).count();
         let neediest = model.chunk_by(|a, b| a == b).min_by_key(|kin| present(kin[0]) as isize - kin.len() as isize);
         let (Some(kin), Ok(id)) = (neediest, u16::try_from(draft.nodes.len())) else { break };
@@ -47,7 +47,7 @@ pub fn forget_imagined_disks(draft: &mut Draft) {
         };
         let copies = moving.to.len();
         moving.to.retain(|disk| !draft[*disk].imagined);
-        let origin = &draft.snapshot.classes[moving.class as usize].0.disks;
+        let origin = &draft.inventory.classes[moving.class as usize].0.disks;
         let new: DiskSet = difference(&moving.to, origin).collect();
         let mut old: DiskSet = difference(origin, &moving.to).filter(|&disk| !draft.shares_group(disk, &new)).collect();
         old.sort_by_key(|&disk| (draft[disk].site != site, draft.rank(disk)));

@@ -4,7 +4,7 @@ use super::draft::{Draft, Shelf, WINDOW};
 use super::rules::Hop;
 use super::{Standing, Urgency};
 use crate::ids::DiskId;
-use crate::report::Mark;
+use crate::report::Direction;
 
 /// The most that one step changes a disk's usage by, so that the unmarked disks stay level.
 const STEP: f64 = 0.001;
@@ -16,11 +16,11 @@ pub fn obey(draft: &mut Draft) {
         let active = |disk: &DiskId| draft[*disk].standing == Standing::Active;
         let marked =
             |mark| draft.sites[site].ranking.iter().copied().filter(active).any(|disk| draft[disk].mark == mark);
-        let (giving, taking) = match (marked(Mark::Source), marked(Mark::Destination)) {
+        let (giving, taking) = match (marked(Direction::Source), marked(Direction::Destination)) {
             (false, false) => continue,
-            (true, false) => (Mark::Source, Mark::Normal),
-            (false, true) => (Mark::Normal, Mark::Destination),
-            (true, true) => (Mark::Source, Mark::Destination),
+            (true, false) => (Direction::Source, Direction::Normal),
+            (false, true) => (Direction::Normal, Direction::Destination),
+            (true, true) => (Direction::Source, Direction::Destination),
         };
         for disk in draft.sites[site].ranking.clone() {
             let node = &mut draft[disk];
@@ -29,7 +29,7 @@ pub fn obey(draft: &mut Draft) {
         }
         while let Some(&fullest) = draft.sites[site].ranking.iter().rfind(|&&disk| draft[disk].gives) {
             draft[fullest].gives =
-                give(draft, fullest, site) || (taking == Mark::Normal && export(draft, fullest, site));
+                give(draft, fullest, site) || (taking == Direction::Normal && export(draft, fullest, site));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Repair and removal: gives each chunk the copies that it wants, on disks that stay, in different groups.
 
 use super::draft::{Draft, Lot};
-use super::{Cause, DiskSet, Obstacle, Standing, Tally, Urgency, difference, rounds};
+use super::{Cause, DiskSet, Obstacle, Risk, Standing, Tally, Urgency, difference, risk, rounds};
 use crate::ids::{DiskId, GroupId};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,7 +29,7 @@ pub fn mend(draft: &mut Draft) -> Vec<Obstacle> {
     let first_partial = draft.moves.len();
     mender.place(draft, &ailing, true);
 
-    let partial = (first_partial..draft.moves.len()).map(|index| Lot((draft.snapshot.classes.len() + index) as u32));
+    let partial = (first_partial..draft.moves.len()).map(|index| Lot((draft.inventory.classes.len() + index) as u32));
     let obstacles = mender.obstacles(draft, ailing.iter().map(|&(_, lot)| lot).chain(partial));
     ailing.into_iter().for_each(|(_, lot)| draft.freeze(lot));
     obstacles
@@ -38,10 +38,10 @@ pub fn mend(draft: &mut Draft) -> Vec<Obstacle> {
 /// How urgently a lot needs mending, if it does.
 fn diagnose(draft: &Draft, lot: Lot) -> Option<Urgency> {
     let disks = draft.disks(lot);
-    let counted = with_standing(draft, disks, |standing| !standing.is_dead());
-    let groups = draft.count_groups(&counted);
-    if groups < draft.wanted(lot) {
-        return Some(Urgency::Repair { copies_left: groups as u8 });
+    match risk(disks, draft.wanted(lot) as u8, |disk| draft[disk].standing.copy_state(draft[disk].group)) {
+        Risk::Lost => return Some(Urgency::Repair { copies_left: 0 }),
+        Risk::AtRisk { groups } => return Some(Urgency::Repair { copies_left: groups }),
+        Risk::Safe => {}
     }
     let in_place = disks.len() == draft.wanted(lot) && disks.iter().all(|&disk| draft[disk].standing.is_writable());
     (!in_place && keepers(draft, lot).len() < disks.len()).then_some(Urgency::Removal)

@@ -2,7 +2,7 @@
 
 use super::space::{Writable, by_group, fit, total};
 use super::{DiskSet, DiskView, Standing};
-use crate::report::Mark;
+use crate::report::Direction;
 use smallvec::SmallVec;
 use std::hash::BuildHasher;
 
@@ -58,7 +58,7 @@ struct Claim {
 }
 
 fn is_shunned(disk: &DiskView) -> bool {
-    disk.busy || disk.mark == Mark::Source
+    disk.busy || disk.mark == Direction::Source
 }
 
 fn capacity(disk: &DiskView) -> u64 {

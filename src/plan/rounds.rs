@@ -5,7 +5,7 @@ use super::gauge::{Gauge, POINT};
 use super::level::level;
 use super::pass::Spend;
 use super::{Round, Standing, Uneven, targets};
-use crate::report::Mark;
+use crate::report::Direction;
 
 /// In an automatic round, only a disk with more chunks than this counts toward the average, or gives.
 pub const LEAST_CHUNKS: u64 = 100;
@@ -47,7 +47,7 @@ pub fn level_disks(draft: &mut Draft, round: Round) -> Option<Uneven> {
 fn cast(draft: &mut Draft, role: impl Fn(&Node) -> (bool, bool)) {
     for node in &mut draft.nodes {
         let (takes_part, may_give) = role(node);
-        node.takes = takes_part && node.mark == Mark::Normal;
+        node.takes = takes_part && node.mark == Direction::Normal;
         node.gives = node.takes && may_give && !node.inherits;
     }
 }
@@ -71,7 +71,7 @@ fn is_due(draft: &Draft, site: usize, round: Round, limited: bool) -> bool {
 /// A state of the pool that takes precedence over usage.
 fn overriding_limit(draft: &Draft) -> Option<Uneven> {
     let marked =
-        draft.snapshot.disks.iter().find(|disk| disk.standing == Standing::Active && disk.mark != Mark::Normal);
+        draft.inventory.disks.iter().find(|disk| disk.standing == Standing::Active && disk.mark != Direction::Normal);
     let mut inhabited = draft.sites.iter().filter(|site| draft.sites.len() > 1 && !site.ranking.is_empty());
     marked.map(|disk| Uneven::Marked { disk: disk.id }).or_else(|| {
         inhabited.find_map(|site| match site {

@@ -4,7 +4,7 @@ use super::draft::{Draft, Lot};
 use super::gauge::whole_chunks;
 use super::{DiskSet, Standing, Urgency, difference};
 use crate::ids::DiskId;
-use crate::report::Mark;
+use crate::report::Direction;
 
 /// One copy of a lot changing disks.
 #[derive(Clone, Copy)]
@@ -45,7 +45,8 @@ impl Draft<'_> {
     /// Whether `disk` can take a copy of `size` beside those on `others`.
     pub fn accepts(&self, disk: DiskId, others: &[DiskId], size: f64, urgency: Urgency) -> bool {
         let node = &self[disk];
-        let willing = urgency != Urgency::Rebalance || (node.standing == Standing::Active && node.mark != Mark::Source);
+        let willing =
+            urgency != Urgency::Rebalance || (node.standing == Standing::Active && node.mark != Direction::Source);
         willing && !self.shares_group(disk, others) && node.headroom(urgency) >= size
     }
 
@@ -57,7 +58,7 @@ impl Draft<'_> {
                 if lacking == 0 {
                     return true;
                 }
-                if (self[disk].mark == Mark::Source) == last_resort && self.accepts(disk, disks, size, urgency) {
+                if (self[disk].mark == Direction::Source) == last_resort && self.accepts(disk, disks, size, urgency) {
                     disks.push(disk);
                     lacking -= 1;
                 }

@@ -47,12 +47,12 @@ pub fn run(scenario: &Scenario) -> Result<Outcome, SimulateError> {
     let at_once = if scenario.one_at_a_time { 1 } else { steps.len().max(1) };
     let mut stages = steps.chunks(at_once).peekable();
     let counts =
-        |pool: &Pool| pool.snapshot.disks.iter().map(|disk| (disk.id, disk.chunks)).collect::<BTreeMap<_, _>>();
+        |pool: &Pool| pool.inventory.disks.iter().map(|disk| (disk.id, disk.chunks)).collect::<BTreeMap<_, _>>();
     let (mut moves, mut least_moves, mut last_whole) = (0, 0, counts(&pool));
     while let Some(stage) = stages.next() {
         pool.change(stage, scenario.copies)?;
         moves += pool.settle()?;
-        if stages.peek().is_none() || pool.snapshot.disks.len() % usize::from(scenario.subcluster_size.max(1)) == 0 {
+        if stages.peek().is_none() || pool.inventory.disks.len() % usize::from(scenario.subcluster_size.max(1)) == 0 {
             let earlier = std::mem::replace(&mut last_whole, counts(&pool));
             let gain = |(id, now): (&DiskId, &u64)| now.saturating_sub(earlier.get(id).copied().unwrap_or(0));
             least_moves += last_whole.iter().map(gain).sum::<u64>();

@@ -10,7 +10,7 @@ mod subclusters;
 
 use super::*;
 use crate::ids::{DiskId, GroupId, SubclusterId};
-use crate::report::Mark;
+use crate::report::Direction;
 use crate::units::MIB;
 use fastrand::Rng;
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,12 +31,12 @@ fn set(disks: &[u16]) -> DiskSet {
 
 /// Capacities are in chunks, and disks are numbered from 0.
 #[derive(Clone, Debug)]
-struct Pool(Snapshot);
+struct Pool(Inventory);
 
 impl Pool {
     fn new(capacities: &[u64]) -> Self {
         let disks = (0..).zip(capacities).map(|(id, chunks)| DiskView::empty(DiskId(id), GroupId(id), chunks * CHUNK));
-        Self(Snapshot { disks: disks.collect(), ..Snapshot::default() })
+        Self(Inventory { disks: disks.collect(), ..Inventory::default() })
     }
 
     fn groups(mut self, groups: &[u16]) -> Self {
@@ -83,7 +83,7 @@ impl Pool {
         self
     }
 
-    fn mark(mut self, disk: usize, mark: Mark) -> Self {
+    fn mark(mut self, disk: usize, mark: Direction) -> Self {
         self.0.disks[disk].mark = mark;
         self
     }

@@ -1,7 +1,7 @@
 //! Why the disks cannot all reach the same usage, and when that is worth telling.
 
 use super::gauge::{Gauge, POINT, spread};
-use super::{DiskView, Snapshot};
+use super::{DiskView, Inventory};
 use crate::ids::{DiskId, SubclusterId};
 use std::collections::BTreeMap;
 
@@ -57,8 +57,8 @@ impl Uneven {
     ///
     /// Where one disk holds other files, it stays fuller and the rest stay emptier, and which of the two levelling meets
     /// first changes with every write. So the cause is taken from the other files, which do not change with them.
-    pub(super) fn worth_telling(self, snapshot: &Snapshot, used_after: &[u64]) -> Option<Uneven> {
-        let staying = || snapshot.disks.iter().zip(used_after).filter(|(disk, _)| disk.standing.is_writable());
+    pub(super) fn worth_telling(self, inventory: &Inventory, used_after: &[u64]) -> Option<Uneven> {
+        let staying = || inventory.disks.iter().zip(used_after).filter(|(disk, _)| disk.standing.is_writable());
         let share = |disk: &DiskView, bytes: u64| Gauge::new(bytes as f64, disk.capacity as f64).usage();
         // An automatic round leaves a gap of one point.
         let gap = Some(spread(staying().map(|(disk, used)| share(disk, *used)))).filter(|gap| *gap > POINT)?;
@@ -66,7 +66,7 @@ impl Uneven {
             return Some(self);
         }
         let mut held = BTreeMap::<DiskId, u64>::new();
-        for (class, tally) in &snapshot.classes {
+        for (class, tally) in &inventory.classes {
             for disk in &class.disks {
                 held.entry(*disk).and_modify(|bytes| *bytes = bytes.saturating_add(tally.bytes)).or_insert(tally.bytes);
             }

@@ -6,7 +6,7 @@ use super::{Node, Pool};
 use crate::disk::{Condition, Fault, Lane, Member, Members, Outcome, Roster};
 use crate::ids::{ChunkKey, DiskId, GroupId};
 use crate::io::{self, BLOCK};
-use crate::plan::{self, DiskSet, DiskView, Placer, Placing, Snapshot, Standing};
+use crate::plan::{self, DiskSet, DiskView, Inventory, Placer, Placing, Standing};
 use crate::text::Text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -110,7 +110,7 @@ impl Pool {
         views
     }
 
-    pub fn snapshot(&self, roster: &Roster) -> Snapshot {
+    pub fn snapshot(&self, roster: &Roster) -> Inventory {
         let (mut disks, mut classes) = (self.views(roster), self.meta.census());
         classes.retain(|(class, _)| !class.disks.is_empty());
         let mut chunks: BTreeMap<DiskId, u64> = BTreeMap::new();
@@ -119,7 +119,7 @@ impl Pool {
         }
         disks.iter_mut().for_each(|disk| disk.chunks = chunks.get(&disk.id).copied().unwrap_or(0));
         let subcluster_size = crate::settings::Settings::with(&roster.settings).subcluster_size;
-        Snapshot {
+        Inventory {
             disks,
             classes,
             subcluster_size,

@@ -2,7 +2,7 @@
 
 use super::place_of;
 use crate::ids::{DiskId, GroupId, SubclusterId};
-use crate::plan::Snapshot;
+use crate::plan::Inventory;
 use crate::plan::gauge::{Gauge, POINT, spread};
 use serde::Serialize;
 
@@ -32,13 +32,13 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub(super) fn of(snapshot: &Snapshot) -> Self {
-        let (disks, count) = (&snapshot.disks, snapshot.disks.len());
+    pub(super) fn of(inventory: &Inventory) -> Self {
+        let (disks, count) = (&inventory.disks, inventory.disks.len());
         let mut share = vec![vec![false; count]; count];
         let mut fatal_with = share.clone();
         let mut fatal_alone = vec![false; count];
         let mut chunks_spanning = 0;
-        for (class, tally) in &snapshot.classes {
+        for (class, tally) in &inventory.classes {
             let holders = || class.disks.iter().map(|disk| place_of(disks, *disk));
             holders().for_each(|a| holders().for_each(|b| share[a][b] |= a != b));
             match class.disks[..] {

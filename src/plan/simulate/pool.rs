@@ -3,7 +3,7 @@
 use super::{Layout, Scenario, SimulateError, Step, place_of};
 use crate::ids::DiskId;
 use crate::plan::{
-    Class, DiskSet, DiskView, Placer, Placing, Round, Snapshot, Standing, Tally, Transfer, Uneven, admit, arrange,
+    Class, DiskSet, DiskView, Inventory, Placer, Placing, Round, Standing, Tally, Transfer, Uneven, admit, arrange,
     plan, release,
 };
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ const HAND: usize = 16;
 /// Its disks are in the order of their numbers, and its chunks are equal.
 #[derive(Clone)]
 pub struct Pool {
-    pub snapshot: Snapshot,
+    pub inventory: Inventory,
     pub(super) placements: Option<Vec<DiskSet>>,
     pub(super) limit: Option<Uneven>,
     pub(super) batched: bool,
@@ -31,8 +31,8 @@ impl Pool {
         let mut disks: Vec<_> =
             (0..).zip(scenario.from.sizes()).map(|(number, size)| scenario.disk(number, *size)).collect();
         arrange(&mut disks, scenario.subcluster_size, scenario.copies)?;
-        let snapshot = Snapshot { disks, subcluster_size: scenario.subcluster_size, ..Snapshot::default() };
-        let mut pool = Self { snapshot, placements: scenario.placements.then(Vec::new), limit: None, batched: false };
+        let inventory = Inventory { disks, subcluster_size: scenario.subcluster_size, ..Inventory::default() };
+        let mut pool = Self { inventory, placements: scenario.placements.then(Vec::new), limit: None, batched: false };
         // A change that will be refused is refused before the slow part.
         pool.clone().change(&scenario.steps(), scenario.copies)?;
         pool.write(scenario)?;
@@ -41,7 +41,7 @@ impl Pool {
     }
 
     fn write(&mut self, scenario: &Scenario) -> Result<(), SimulateError> {
-        let Snapshot { disks, classes, subcluster_size, .. } = &mut self.snapshot;
+        let Inventory { disks, classes, subcluster_size, .. } = &mut self.inventory;
         let wide = *subcluster_size == 0 && disks.len() > 4 * HAND;
         let weighed = if wide { HAND } else { disks.len().max(HAND) } as u64;
         let mut batch = scenario.chunks.div_ceil(PLACING_WORK / weighed / u64::from(scenario.copies.max(2) - 1).pow(2));
@@ -73,7 +73,7 @@ impl Pool {
 
     /// Adds disks and starts to remove others, all at once.
     pub fn change(&mut self, steps: &[Step], copies: u8) -> Result<(), SimulateError> {
-        let Snapshot { disks, vacancies, dissolving, subcluster_size, .. } = &mut self.snapshot;
+        let Inventory { disks, vacancies, dissolving, subcluster_size, .. } = &mut self.inventory;
         let (present, mut leaving) = (disks.len(), Vec::new());
         for step in steps {
             match step {
@@ -98,8 +98,8 @@ impl Pool {
     pub fn settle(&mut self) -> Result<u64, SimulateError> {
         let mut moves = 0;
         loop {
-            let plan = plan(&self.snapshot, Round::Exact);
-            let disks = &mut self.snapshot.disks;
+            let plan = plan(&self.inventory, Round::Exact);
+            let disks = &mut self.inventory.disks;
             if !plan.transfers.is_empty() {
                 moves += self.carry_out(&plan.transfers);
             } else if let Some(obstacle) = plan.obstacles.first() {
@@ -121,8 +121,8 @@ impl Pool {
         let mut moves = 0;
         for transfer in transfers {
             let (gains, losses): (DiskSet, DiskSet) =
-                (transfer.gains(&self.snapshot).collect(), transfer.losses(&self.snapshot).collect());
-            let Snapshot { disks, classes, .. } = &mut self.snapshot;
+                (transfer.gains(&self.inventory).collect(), transfer.losses(&self.inventory).collect());
+            let Inventory { disks, classes, .. } = &mut self.inventory;
             gains.iter().for_each(|disk| gain(numbered(disks, *disk), transfer.amount));
             losses.iter().for_each(|disk| lose(numbered(disks, *disk), transfer.amount));
             moves += gains.len() as u64 * transfer.amount.chunks;
@@ -131,12 +131,12 @@ impl Pool {
             let wanted = class.wanted;
             classes.push((Class { disks: transfer.to.clone(), wanted }, transfer.amount));
         }
-        merge_classes(&mut self.snapshot.classes);
+        merge_classes(&mut self.inventory.classes);
         moves
     }
 
     pub fn layout(&self) -> Layout {
-        Layout::of(&self.snapshot)
+        Layout::of(&self.inventory)
     }
 
     fn follow_chunks(&mut self, transfers: &[Transfer]) {
@@ -144,7 +144,7 @@ impl Pool {
         let mut pending = BTreeMap::<_, Vec<_>>::new();
         for transfer in transfers {
             let destinations = std::iter::repeat_n(&transfer.to, transfer.amount.chunks as usize);
-            pending.entry(&self.snapshot.classes[transfer.class].0.disks).or_default().extend(destinations);
+            pending.entry(&self.inventory.classes[transfer.class].0.disks).or_default().extend(destinations);
         }
         for disks in placements {
             if let Some(to) = pending.get_mut(disks).and_then(Vec::pop) {

@@ -68,7 +68,7 @@ fn damaged_leaving_absent_and_recovering_disks_take_no_part() {
 #[test]
 fn a_disk_at_99_percent_is_never_a_destination() {
     assert!(rests(&single(&[1000, 990]), Round::Exact));
-    assert_eq!(single(&[500, 980]).mark(1, Mark::Destination).settled(Round::Exact), [490, 990]);
+    assert_eq!(single(&[500, 980]).mark(1, Direction::Destination).settled(Round::Exact), [490, 990]);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn levelling_goes_through_a_third_disk_where_groups_bar_the_way() {
 
 #[test]
 fn a_source_drains_evenly_in_any_round() {
-    let pool = single(&[100, 400, 400]).mark(0, Mark::Source);
+    let pool = single(&[100, 400, 400]).mark(0, Direction::Source);
     assert_eq!(pool.plan(Round::None).limit, Some(Uneven::Marked { disk: DiskId(0) }));
     assert_eq!(pool.clone().settled(Round::None), [0, 450, 450]);
     assert_eq!(pool.settled(Round::Exact), [0, 450, 450]);
@@ -133,12 +133,12 @@ fn a_source_drains_evenly_in_any_round() {
 
 #[test]
 fn a_destination_pulls_from_all_others() {
-    assert_eq!(single(&[300, 300, 790]).mark(2, Mark::Destination).settled(Round::None), [200, 200, 990]);
+    assert_eq!(single(&[300, 300, 790]).mark(2, Direction::Destination).settled(Round::None), [200, 200, 990]);
 }
 
 #[test]
 fn a_source_and_a_destination_pair_only_with_each_other() {
-    let pool = single(&[100, 50, 400]).mark(0, Mark::Source).mark(2, Mark::Destination);
+    let pool = single(&[100, 50, 400]).mark(0, Direction::Source).mark(2, Direction::Destination);
     assert_eq!(pool.settled(Round::Exact), [0, 50, 500]);
 }
 

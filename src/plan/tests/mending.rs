@@ -45,7 +45,7 @@ fn repair_and_removal_leave_the_disks_level_without_a_round() {
 }
 
 #[test]
-fn a_disk_absent_from_the_snapshot_is_lost() {
+fn a_disk_absent_from_the_inventory_is_lost() {
     let transfers = Pool::new(&[100; 2]).hold(&[0, 9], 5).plan(Round::None).transfers;
     let amount = Tally { chunks: 5, bytes: 5 * CHUNK };
     assert_eq!(

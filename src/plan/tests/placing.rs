@@ -78,7 +78,7 @@ fn new_chunks_avoid_a_subcluster_that_a_disk_is_leaving() {
 
 #[test]
 fn busy_and_source_disks_are_avoided_where_others_have_room() {
-    let mut pool = Pool::new(&[1000; 4]).mark(0, Mark::Source);
+    let mut pool = Pool::new(&[1000; 4]).mark(0, Direction::Source);
     pool.0.disks[1].busy = true;
     assert!(stream(&pool, 2, 20).iter().all(|disks| *disks == set(&[2, 3])));
     assert_eq!(place_one(&pool.foreign(2, 1000).foreign(3, 1000), 2), Some(set(&[0, 1])));

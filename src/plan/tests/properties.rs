@@ -28,8 +28,8 @@ fn troubled_pool(random: &mut Rng) -> Pool {
         pool = pool.standing(random.usize(..count), random.choice(STANDINGS).unwrap());
     }
     match random.u8(..8) {
-        0 => pool = pool.mark(random.usize(..count), Mark::Source),
-        1 => pool = pool.mark(random.usize(..count), Mark::Destination),
+        0 => pool = pool.mark(random.usize(..count), Direction::Source),
+        1 => pool = pool.mark(random.usize(..count), Direction::Destination),
         2 => pool.0.dissolving.push(SubclusterId(random.u16(..2))),
         3 => pool.0.vacancies.push(SubclusterId(0)),
         _ => {}
@@ -121,12 +121,12 @@ fn all_that_usable_promises_can_be_written() {
 #[test]
 fn nonsense_gives_a_well_formed_plan() {
     for mut random in seeds(400) {
-        let mut snapshot = troubled_pool(&mut random).0;
+        let mut inventory = troubled_pool(&mut random).0;
         let mut picker = random.fork();
         let mut extreme = || picker.choice([0, 1, 1 << 40, u64::MAX]).unwrap();
         for _ in 0..random.usize(1..6) {
-            let (disk, class) = (random.usize(..snapshot.disks.len()), random.usize(..snapshot.classes.len()));
-            let (disk, (class, tally)) = (&mut snapshot.disks[disk], &mut snapshot.classes[class]);
+            let (disk, class) = (random.usize(..inventory.disks.len()), random.usize(..inventory.classes.len()));
+            let (disk, (class, tally)) = (&mut inventory.disks[disk], &mut inventory.classes[class]);
             match random.u8(..10) {
                 0 => disk.capacity = extreme(),
                 1 => disk.used = extreme(),
@@ -137,15 +137,15 @@ fn nonsense_gives_a_well_formed_plan() {
                 6 => class.wanted = random.choice([0, 255]).unwrap(),
                 7 => tally.bytes = extreme(),
                 8 => tally.chunks = extreme(),
-                _ => snapshot.subcluster_size = random.choice([1, u16::MAX]).unwrap(),
+                _ => inventory.subcluster_size = random.choice([1, u16::MAX]).unwrap(),
             }
         }
-        let plan = plan(&snapshot, Round::Exact);
-        assert_eq!(plan.used_after.len(), snapshot.disks.len());
-        assert!(plan.transfers.iter().all(|moving| moving.amount.chunks <= snapshot.classes[moving.class].1.chunks));
+        let plan = plan(&inventory, Round::Exact);
+        assert_eq!(plan.used_after.len(), inventory.disks.len());
+        assert!(plan.transfers.iter().all(|moving| moving.amount.chunks <= inventory.classes[moving.class].1.chunks));
         let want = Placing { copies: random.u8(..4), bytes: extreme(), ..Placing::default() };
-        let placed = Placer::default().place(&snapshot.disks, snapshot.subcluster_size, &want);
+        let placed = Placer::default().place(&inventory.disks, inventory.subcluster_size, &want);
         assert!(placed.is_none_or(|disks| !disks.is_empty()));
     }
-    assert_eq!(plan(&Snapshot::default(), Round::Exact), Plan::default());
+    assert_eq!(plan(&Inventory::default(), Round::Exact), Plan::default());
 }

@@ -100,7 +100,7 @@ fn a_pool_converted_with_a_partial_subcluster_gives_it_only_its_share() {
 
 #[test]
 fn a_source_whose_siblings_cannot_help_drains_to_another_subcluster() {
-    let pool = Pool::new(&[1000; 4]).subclusters(2).hold(&[0, 1], 50).mark(0, Mark::Source);
+    let pool = Pool::new(&[1000; 4]).subclusters(2).hold(&[0, 1], 50).mark(0, Direction::Source);
     assert_eq!(pool.settled(Round::Exact), [0, 0, 50, 50]);
 }
 

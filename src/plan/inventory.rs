@@ -1,7 +1,8 @@
-//! What the planner is told.
+//! The planner's input: the disks, and how many chunks lie on each set of them.
 
+use super::CopyState;
 use crate::ids::{DiskId, GroupId, SubclusterId};
-use crate::report::Mark;
+use crate::report::Direction;
 use smallvec::SmallVec;
 use std::ops::{AddAssign, SubAssign};
 
@@ -42,6 +43,15 @@ impl Standing {
     pub fn is_dead(self) -> bool {
         matches!(self, Self::Failing | Self::Lost)
     }
+
+    /// What a copy on such a disk is worth to repair. One that is away counts, since it is expected back.
+    pub fn copy_state(self, group: GroupId) -> CopyState {
+        match self {
+            Self::Lost => CopyState::Unreadable,
+            Self::Failing => CopyState::Readable,
+            Self::Active | Self::Recovering | Self::Leaving | Self::Away => CopyState::Counted(group),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -50,7 +60,7 @@ pub struct DiskView {
     pub group: GroupId,
     pub subcluster: SubclusterId,
     pub standing: Standing,
-    pub mark: Mark,
+    pub mark: Direction,
     /// Usage is `used` over `capacity`. `used` includes other people's files and the metadata.
     pub capacity: u64,
     pub used: u64,
@@ -72,7 +82,7 @@ impl DiskView {
             group,
             subcluster: SubclusterId(0),
             standing: Standing::Active,
-            mark: Mark::Normal,
+            mark: Direction::Normal,
             capacity,
             used: 0,
             room: capacity,
@@ -111,7 +121,7 @@ impl SubAssign for Tally {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Snapshot {
+pub struct Inventory {
     pub disks: Vec<DiskView>,
     pub classes: Vec<(Class, Tally)>,
     /// 0 in a flat pool.
