@@ -21,6 +21,14 @@ pub enum Fault {
     NoSpace,
     #[error("the pool is read-only")]
     ReadOnly,
+    #[error("the work was cancelled")]
+    Cancelled,
+    #[error("the pool is being unmounted")]
+    Stopping,
+    #[error("no other disk has a sound replica of the metadata")]
+    LastReplica,
+    #[error("there is no such file in the pool")]
+    NoSuchInode,
 }
 
 pub type Outcome<T = ()> = Result<T, Fault>;

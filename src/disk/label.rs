@@ -1,7 +1,7 @@
 //! A disk's label: who it is, and the roster. It is kept twice and rewritten in place, one after the other, so that it
 //! survives a power cut, a bad sector and a full disk.
 
-use super::{FOLDER, Roster, ballast, clock};
+use super::{FOLDER, Feature, Roster, ballast, clock};
 use crate::io::{Access, Volume};
 use crate::text::Text;
 use crate::units::{KIB, MIB};
@@ -12,8 +12,6 @@ use uuid::Uuid;
 
 /// The version of the label that is written. Every earlier one is read.
 const FORMAT: u32 = 2;
-/// The additions to that format which this program knows. A pool names one in its roster before it first uses it.
-const FEATURES: [&str; 0] = [];
 pub(super) const FILES: [&str; 2] = ["label.0", "label.1"];
 const LARGEST: u64 = 16 * MIB;
 /// Labels are padded to a multiple of this, so that a change seldom needs new space.
@@ -43,7 +41,7 @@ fn holds_no_data(name: &str) -> bool {
 fn require_known_features(body: &[u8]) -> Result<(), LabelError> {
     let label: serde_json::Value = serde_json::from_slice(body).map_err(|_| LabelError::Damaged)?;
     let mut features = label["roster"]["features"].as_array().into_iter().flatten();
-    match features.find(|feature| !FEATURES.iter().any(|known| feature == known)) {
+    match features.find(|feature| !feature.as_str().is_some_and(Feature::is_known)) {
         Some(unknown) => Err(LabelError::Newer(format!("the feature {unknown}").into())),
         None => Ok(()),
     }
@@ -138,6 +136,7 @@ mod tests {
     #[test]
     fn a_pool_with_an_unknown_feature_is_refused_by_its_name() {
         let mut label = Label { disk: Uuid::max(), roster: Roster::default() };
+        label.roster.features.insert(Feature::Clones.name().into());
         assert_eq!(Label::decode(&label.encode()).unwrap(), label);
         label.roster.features.insert("teleport".into());
         let refusal = Label::decode(&label.encode()).unwrap_err().to_string();

@@ -1,6 +1,8 @@
 //! The disks of an open pool, and durable changes to their roster.
 
-use super::{Condition, Disk, FOLDER, Fault, Gathering, Label, Lane, Member, Outcome, Roster, Shared, Usage, on_all};
+use super::{
+    Condition, Disk, FOLDER, Fault, Feature, Gathering, Label, Lane, Member, Outcome, Roster, Shared, Usage, on_all,
+};
 use crate::events::{Event, Kind, Level};
 use crate::ids::{DiskId, Serial};
 use crate::io::{self, Host, Volume};
@@ -204,6 +206,14 @@ impl Members {
                 return Ok(());
             }
         }
+    }
+
+    /// Returns once the labels name `feature`. It must come before the first change that depends on the feature.
+    pub async fn start_using(&self, feature: Feature) -> Outcome {
+        if self.roster().uses(feature) {
+            return Ok(());
+        }
+        Box::pin(self.change(|roster| roster.features.extend([feature.name().to_owned()]))).await
     }
 
     /// Returns the disks that failed, unless all did.

@@ -1,6 +1,6 @@
 //! What every disk of a pool records about all of them.
 
-use super::Geometry;
+use super::{Feature, Geometry};
 use crate::ids::{DiskId, SubclusterId};
 use crate::report::Direction;
 use crate::text::Text;
@@ -85,6 +85,10 @@ impl Member {
 }
 
 impl Roster {
+    pub fn uses(&self, feature: Feature) -> bool {
+        self.features.contains(feature.name())
+    }
+
     pub fn member(&self, id: DiskId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
     }

@@ -156,6 +156,26 @@ pub struct Listing {
     pub name: Bytes,
 }
 
+impl Listing {
+    pub const LONGEST_NAME: usize = 255;
+
+    pub fn is_valid(&self) -> bool {
+        (1..=Listing::LONGEST_NAME).contains(&self.name.len())
+    }
+}
+
+/// How a file is damaged, least first. All but the first last until it is deleted or rewritten from the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Damage {
+    /// No copy at hand could supply some range. One may turn up.
+    #[default]
+    Unreadable,
+    /// Something that was accepted is gone, though what is left may read well.
+    Dropped,
+    /// Records of its chunks are gone, so its holes may have been data.
+    Unmapped,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChunkRecord {
     pub copies: SmallVec<(DiskId, Serial), 2>,
@@ -173,6 +193,11 @@ pub struct ChunkRecord {
 }
 
 impl ChunkRecord {
+    /// Whether all its blocks lie within a chunk.
+    pub fn is_valid(&self, geometry: Geometry) -> bool {
+        self.blocks.end().max(self.reserved.end()) <= geometry.blocks()
+    }
+
     pub fn class(&self) -> Class {
         let mut disks: DiskSet = self.copies.iter().map(|(disk, _)| *disk).collect();
         disks.sort();

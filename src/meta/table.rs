@@ -148,6 +148,13 @@ impl Meta {
         }
     }
 
+    /// Reads every row of every table, so that [`Meta::lost`] has all gaps.
+    pub async fn find_gaps(&self, lane: Lane) -> Outcome {
+        let mut rows = self.scan(Key::default()).surviving().in_lane(lane);
+        while rows.next().await?.is_some() {}
+        Ok(())
+    }
+
     /// Up to `most` of a directory's entries after a position, each with its own.
     pub async fn listings(&self, directory: Ino, after: u64, most: usize) -> Outcome<Vec<(u64, Listing)>> {
         let Some(first) = after.checked_add(1) else { return Ok(Vec::new()) };
@@ -246,7 +253,7 @@ impl Cursor<'_> {
     const LONGEST_STEP: usize = 1024;
 
     pub fn starting_at(self, key: Key) -> Self {
-        Cursor { from: Some(key), ..self }
+        Cursor { from: Some(key.max(self.prefix.clone())), ..self }
     }
 
     /// For a long scan, which should not keep the thread that it runs on.

@@ -37,7 +37,7 @@ impl Meta {
 }
 
 impl Transaction<'_> {
-    fn set(&mut self, key: Key, value: Option<Bytes>) {
+    pub(super) fn set(&mut self, key: Key, value: Option<Bytes>) {
         if self.live.overlay.unlogged.is_empty() {
             self.meta.changed.ring();
         }

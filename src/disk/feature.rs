@@ -1,0 +1,22 @@
+//! Additions to the format. A pool names one in its roster before it first uses it, and a program refuses a pool that
+//! names one it does not know.
+
+use strum::{EnumString, IntoStaticStr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Feature {
+    /// Files may share chunks.
+    Clones,
+}
+
+impl Feature {
+    /// As the roster stores it.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    pub(super) fn is_known(name: &str) -> bool {
+        name.parse::<Feature>().is_ok()
+    }
+}
