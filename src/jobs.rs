@@ -1,109 +1,109 @@
-//! Background work, and the commands that start it, steer it and report on it.
+//! Background work: one type for each job, and the scheduler that runs them.
 //!
-//! Each job is a step that looks at the pool as it is and does what is due. What is due follows from the roster and
+//! Each job has a step that looks at the pool as it is and does what is due. What is due follows from the roster and
 //! the metadata alone, so work goes on after a restart with no state of its own.
+//!
+//! The locks that are held across a wait are taken in this order: `stepping`, `scrubbing`, `commanding`, `moving`,
+//! `replicating`, and then any lock of the pool. Every other lock here guards one type's private state, is never held
+//! across a wait, and has no other lock of this module taken under it.
 
-mod advice;
-mod backlog;
-mod board;
-mod check;
-mod create;
-mod drives;
-mod error;
-mod extract;
-mod forecast;
-mod headroom;
-mod holdings;
-mod inquiry;
-mod keeper;
-mod layout;
+// The jobs.
 mod lookout;
-mod maintenance;
 mod mover;
-mod newcomer;
-mod paths;
-mod picker;
-mod reassemble;
 mod recopy;
 mod recovery;
 mod removal;
 mod replicas;
-mod run;
+mod roster_keeper;
 mod scrub;
-mod seating;
-mod settings;
-mod status;
 
-pub use create::{Blueprint, create};
+// What they share.
+mod board;
+mod command_lock;
+mod error;
+mod job;
+pub mod planning;
+mod situation;
+pub mod subclusters;
+
+// Questions about the pool, which commands ask too.
+mod backlog;
+mod health;
+pub mod holdings;
+pub mod paths;
+
+pub use backlog::Backlog;
+pub use board::Board;
+pub use command_lock::{CommandLock, Commanding};
 pub use error::Error;
-pub use extract::extract;
-pub use newcomer::Candidate;
+pub use health::{Assessment, ChunkCounts, HealthCheck, has_lost_files, is_out, metadata_failure};
+pub use lookout::Lookout;
+pub use mover::Mover;
+pub use recopy::Recopy;
+pub use replicas::{Replicas, describe_damaged_replica};
+pub use scrub::Scrub;
 
 use crate::disk::{Fault, Outcome};
-use crate::io::{self, Bell};
+use crate::io;
 use crate::pool::Pool;
-use parking_lot::Mutex;
+use async_lock::RwLock;
+use job::{Again, Bells, Job};
+use recovery::Recovery;
+use removal::Removal;
+use roster_keeper::RosterKeeper;
+use situation::Situation;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 /// After a step fails, it is tried again this much later.
 const RETRY: Duration = Duration::from_secs(5);
 
-/// When to take the step again without news.
-type Again = Outcome<Option<Duration>>;
-
+/// Connects the jobs of one pool, and decides when each takes a step.
 pub struct Jobs {
     pub pool: Arc<Pool>,
-    board: Mutex<board::Board>,
-    lookout: Mutex<lookout::Lookout>,
-    /// Held by a command that changes the set of disks, from its checks to its record.
-    commanding: async_lock::Mutex<()>,
-    /// Held for any change to the set of metadata replicas.
-    replicating: async_lock::Mutex<()>,
-    /// Held while chunks are being moved.
-    moving: async_lock::Mutex<()>,
-    scrubbing: async_lock::Mutex<()>,
-    /// Scrubs that the operator is waiting for. The background one gives way to them.
-    scrubs_asked: AtomicUsize,
+    pub board: Arc<Board>,
+    pub commanding: Arc<CommandLock>,
+    pub backlog: Arc<Backlog>,
+    pub health: Arc<HealthCheck>,
+    pub replicas: Arc<Replicas>,
+    pub recopy: Arc<Recopy>,
+    pub mover: Arc<Mover>,
+    pub scrub: Arc<Scrub>,
+    pub lookout: Arc<Lookout>,
+    keeper: RosterKeeper,
+    recovery: Arc<Recovery>,
     /// Each job holds this for reading during a step, so that shutdown can wait for them all.
-    stepping: async_lock::RwLock<()>,
-    /// A change to some directory's copies may not have reached every file.
-    recopy_due: AtomicBool,
-    bells: [Bell; Job::ALL.len()],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Job {
-    Keeper,
-    Replicas,
-    Recovery,
-    Recopy,
-    Mover,
-    Scrub,
-    Lookout,
-}
-
-impl Job {
-    const ALL: [Job; 7] =
-        [Job::Keeper, Job::Replicas, Job::Recovery, Job::Recopy, Job::Mover, Job::Scrub, Job::Lookout];
+    stepping: Arc<RwLock<()>>,
+    bells: Arc<Bells>,
 }
 
 impl Jobs {
     pub fn new(pool: Arc<Pool>) -> Arc<Jobs> {
-        let (commanding, replicating, moving, scrubbing, scrubs_asked, stepping, bells) = Default::default();
-        let recopy_due = AtomicBool::new(!pool.is_read_only());
+        let (commanding, stepping, bells): (Arc<CommandLock>, Arc<RwLock<()>>, Arc<Bells>) = Default::default();
+        let board = Arc::new(Board::new(pool.members.shared.events.clone()));
+        let lookout = Arc::new(Lookout::new(pool.clone()));
+        let replicas = Arc::new(Replicas::new(pool.clone()));
+        let recovery = Arc::new(Recovery::new(pool.clone()));
+        let removal = Arc::new(Removal::new(pool.clone(), commanding.clone()));
+        let mover = Arc::new(Mover::new(pool.clone(), board.clone(), removal.clone()));
+        let recopy = Arc::new(Recopy::new(pool.clone(), mover.clone(), bells.clone()));
+        let scrub = Scrub::new(pool.clone(), board.clone(), replicas.clone(), lookout.clone(), stepping.clone());
+        let backlog =
+            Backlog::new(pool.clone(), board.clone(), recovery.clone(), replicas.clone(), recopy.clone(), removal);
         Arc::new(Jobs {
-            board: Mutex::new(board::Board::new(pool.members.shared.events.clone())),
-            lookout: Mutex::new(lookout::Lookout::new(pool.damaged_files())),
+            keeper: RosterKeeper::new(pool.clone(), board.clone(), commanding.clone(), bells.clone()),
+            health: Arc::new(HealthCheck::new(pool.clone(), replicas.clone(), lookout.clone())),
+            backlog: Arc::new(backlog),
+            scrub: Arc::new(scrub),
             pool,
+            board,
             commanding,
-            replicating,
-            moving,
-            scrubbing,
-            scrubs_asked,
+            replicas,
+            recopy,
+            mover,
+            lookout,
+            recovery,
             stepping,
-            recopy_due,
             bells,
         })
     }
@@ -114,10 +114,10 @@ impl Jobs {
         if self.pool.is_read_only() {
             return;
         }
-        let jobs = self.clone();
+        let (pool, bells) = (self.pool.clone(), self.bells.clone());
         self.pool.workers.spawn(async move {
-            while jobs.pool.stopping.unless_set(jobs.pool.members.shared.news.heard()).await.is_some() {
-                jobs.bells.iter().for_each(Bell::ring);
+            while pool.stopping.unless_set(pool.members.shared.news.heard()).await.is_some() {
+                Job::ALL.into_iter().for_each(|job| bells.ring(job));
             }
         });
         for job in Job::ALL {
@@ -133,7 +133,7 @@ impl Jobs {
             }
             let again = self.step(job).await;
             drop(stepping);
-            let news = self.bells[job as usize].heard();
+            let news = self.bells.heard(job);
             let wait = async {
                 match again {
                     Ok(None) => news.await,
@@ -148,33 +148,30 @@ impl Jobs {
         }
     }
 
-    async fn step(self: &Arc<Self>, job: Job) -> Again {
+    async fn step(&self, job: Job) -> Again {
         let again = match job {
-            Job::Keeper => self.keep_roster().await,
-            Job::Replicas => self.keep_replicas().await,
-            Job::Lookout => self.look_out().await,
+            Job::Keeper => self.keeper.step().await,
+            Job::Replicas => self.replicas.step().await,
+            Job::Lookout => self.lookout.step().await,
             // Even when paused, it must find out whether it has work.
-            Job::Recopy => self.recopy().await,
+            Job::Recopy => self.recopy.step().await,
             _ if self.pool.members.roster().paused => Ok(None),
-            Job::Recovery => self.recover().await,
-            Job::Mover => self.move_chunks().await,
-            Job::Scrub => self.scrub_what_is_due().await,
+            Job::Recovery => self.recovery.step().await,
+            Job::Mover => self.mover.step().await,
+            Job::Scrub => self.scrub.step().await,
         };
         match again {
             // A disk that is out is no failure of the job: the grace period deals with it.
-            Ok(_) | Err(Fault::Hung | Fault::Absent) => self.board.lock().forget_failures(job),
-            Err(fault) => {
-                let situation = self.situation();
-                self.board.lock().note_failure(job, fault, situation);
-            }
+            Ok(_) | Err(Fault::Hung | Fault::Absent) => self.board.forget_failures(job),
+            Err(fault) => self.board.note_failure(job, fault, Situation::of(&self.pool)),
         }
         again
     }
 
     /// For a pool whose jobs were not started: does all that is due, here and now. A job that fails stops no other.
-    pub async fn catch_up(self: &Arc<Self>) -> Outcome {
+    pub async fn catch_up(&self) -> Outcome {
         let mut outcome = Ok(());
-        self.board.lock().retry_at = None;
+        self.mover.cancel_retry_delay();
         for job in Job::ALL {
             outcome = outcome.and(self.step(job).await.map(drop));
         }
@@ -185,7 +182,7 @@ impl Jobs {
     pub async fn close(&self) -> Outcome {
         self.pool.stopping.set();
         io::within_running(self.pool.members.shared.settings().timeout, self.stepping.write()).await;
-        self.tell_of_damage().await;
+        self.lookout.report_new_damage().await;
         self.pool.close().await
     }
 }

@@ -8,6 +8,9 @@ pub mod daemon;
 
 pub mod fuse;
 
+pub mod admin;
+pub mod rescue;
+
 pub mod fs;
 pub mod jobs;
 

@@ -1,9 +1,9 @@
 //! Disks as they are typed, made into what the daemon takes. A dead or hung disk holds none of this up.
 
 use super::error::Error;
+use crate::admin::Candidate;
 use crate::daemon;
 use crate::daemon::patience::unless_hung;
-use crate::jobs::Candidate;
 use crate::text::Text;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

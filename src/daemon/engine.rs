@@ -2,14 +2,16 @@
 
 use super::mounts::{self, Table};
 use super::protocol::{Request, Response};
+use crate::admin::{self, Admin, Blueprint, Candidate};
 use crate::disk::{DiscoveryError, Fault};
 use crate::events::{Event, Kind};
 use crate::fs::Fs;
 use crate::fuse::{Mount, MountOptions};
 use crate::io::{self, Backend, Host, RealHost, Workers};
-use crate::jobs::{self, Blueprint, Candidate, Jobs};
+use crate::jobs::Jobs;
 use crate::pool::{Access, OpenError, Pool};
 use crate::report::{Extraction, IoMode, Status, Verdict};
+use crate::rescue;
 use crate::text::Text;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::path::{Path, PathBuf};
@@ -26,7 +28,11 @@ const SYNC_UNHEARD: &str = "`sync` and `umount` cannot wait for a pool that was 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Refused(#[from] jobs::Error),
+    Open(#[from] OpenError),
+    #[error(transparent)]
+    Refused(#[from] admin::Error),
+    #[error(transparent)]
+    Rescue(#[from] rescue::Error),
     #[error("cannot mount on {0}: {1}; FUSE needs /dev/fuse, and fusermount3 for users other than root")]
     Mount(Text, std::io::Error),
     #[error("not everything could be made durable: {0}; run `keelfs check` once the disks are mended")]
@@ -34,9 +40,9 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether another daemon has the disks.
+    /// Whether the pool could not be opened because another daemon has its disks.
     pub fn is_in_use(&self) -> bool {
-        matches!(self, Error::Refused(jobs::Error::Open(OpenError::Discovery(DiscoveryError::InUse(_)))))
+        matches!(self, Error::Open(OpenError::Discovery(DiscoveryError::InUse(_))))
     }
 }
 
@@ -48,7 +54,7 @@ pub struct MountPlan {
     pub options: MountOptions,
 }
 
-fn equip(io: IoMode) -> (Arc<Workers>, Arc<dyn Host>) {
+fn start_io(io: IoMode) -> (Arc<Workers>, Arc<dyn Host>) {
     // A pool works within 1,024 open files, and a wide one works better with more.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -57,14 +63,14 @@ fn equip(io: IoMode) -> (Arc<Workers>, Arc<dyn Host>) {
 }
 
 /// Only the daemon knows the mount table, which is what tells a pool from a disk.
-fn require_outside_pools(disks: &[Candidate]) -> Result<(), jobs::Error> {
+fn require_outside_pools(disks: &[Candidate]) -> Result<(), admin::Error> {
     let is_inside =
         |disk: &&Candidate| Table::read().is_ok_and(|table| table.pool_holding(&disk.path.to_path()).is_some());
-    disks.iter().find(is_inside).map_or(Ok(()), |disk| Err(jobs::Error::InsidePool(disk.path.clone())))
+    disks.iter().find(is_inside).map_or(Ok(()), |disk| Err(admin::Error::InsidePool(disk.path.clone())))
 }
 
-fn open(source: &[PathBuf], access: Access, io: IoMode) -> Result<Arc<Jobs>, jobs::Error> {
-    let (workers, host) = equip(io);
+fn open(source: &[PathBuf], access: Access, io: IoMode) -> Result<Arc<Jobs>, OpenError> {
+    let (workers, host) = start_io(io);
     Ok(Jobs::new(workers.block_on(Pool::open(workers.clone(), host, source, access))?))
 }
 
@@ -76,25 +82,26 @@ fn close(jobs: &Jobs) -> Result<(), Error> {
 
 pub fn create(blueprint: &Blueprint) -> Result<Status, Error> {
     require_outside_pools(&blueprint.disks)?;
-    let (workers, host) = equip(IoMode::Uring);
-    let jobs = workers.block_on(jobs::create(workers.clone(), host, blueprint))?;
-    let status = Status { work: Vec::new(), next: None, ..workers.block_on(jobs.status()) };
+    let (workers, host) = start_io(IoMode::Uring);
+    let jobs = Jobs::new(workers.block_on(admin::create(workers.clone(), host, blueprint))?);
+    let status = Status { work: Vec::new(), next: None, ..workers.block_on(Admin::new(&jobs).status.get()) };
     close(&jobs).map(|()| status)
 }
 
 pub fn check(source: &[PathBuf], repair: bool, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict, Error> {
     let jobs = open(source, Access { read_only: !repair, degraded: !repair }, IoMode::Uring)?;
-    let verdict = jobs.pool.workers.block_on(jobs.check(progress));
+    let verdict = jobs.pool.workers.block_on(rescue::check(&jobs, progress));
     close(&jobs).and(verdict.map_err(Error::from))
 }
 
 pub fn extract(source: &[PathBuf], into: &Path, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Extraction, Error> {
-    let (workers, host) = equip(IoMode::Uring);
-    Ok(jobs::extract(&workers, &host, source, into, progress)?)
+    let (workers, host) = start_io(IoMode::Uring);
+    Ok(rescue::extract(&workers, &host, source, into, progress)?)
 }
 
 pub struct Engine {
     jobs: Arc<Jobs>,
+    admin: Admin,
     mount: Mount,
 }
 
@@ -106,10 +113,10 @@ impl Engine {
         let message = format!("the pool is being mounted at {}", Text::from_path(&plan.mountpoint));
         jobs.pool.members.shared.events.record(Event::info(Kind::Pool, message));
         jobs.start();
-        let told = jobs.clone();
-        let fs = Fs::new(jobs.pool.clone()).on_new_copies(move || told.note_new_copies());
+        let recopy = jobs.recopy.clone();
+        let fs = Fs::new(jobs.pool.clone()).on_new_copies(move || recopy.note_new_copies());
         match Mount::new(fs, &plan.mountpoint, &plan.options) {
-            Ok(mount) => Ok(Engine { jobs, mount }),
+            Ok(mount) => Ok(Engine { admin: Admin::new(&jobs), jobs, mount }),
             Err(error) => close(&jobs).and(Err(Error::Mount(Text::from_path(&plan.mountpoint), error))),
         }
     }
@@ -122,44 +129,44 @@ impl Engine {
             .unwrap_or_else(|error| Response::Refused(error.to_string()))
     }
 
-    async fn carry_out(&self, request: Request) -> Result<Response, jobs::Error> {
-        let (jobs, done) = (&self.jobs, |()| Response::Done);
+    async fn carry_out(&self, request: Request) -> Result<Response, admin::Error> {
+        let (admin, done) = (&self.admin, |()| Response::Done);
         match request {
             Request::Status => Ok(Response::Status(Box::new(self.status().await))),
-            Request::IfLost { disk } => jobs.if_lost(&disk).await.map(Response::Loss),
+            Request::IfLost { disk } => admin.inquiry.if_lost(&disk).await.map(Response::Loss),
             Request::Add { disks, size, dry_run } => {
                 require_outside_pools(&disks)?;
-                jobs.add(&disks, size, dry_run).await.map(Response::Change)
+                admin.layout.add(&disks, size, dry_run).await.map(Response::Change)
             }
             Request::Remove { disks, force, dry_run } => {
-                jobs.remove(&disks, force, dry_run).await.map(Response::Change)
+                admin.layout.remove(&disks, force, dry_run).await.map(Response::Change)
             }
             Request::Replace { old, new, size, force, dry_run } => {
                 require_outside_pools(std::slice::from_ref(&new))?;
-                jobs.replace(&old, new, size, force, dry_run).await.map(Response::Change)
+                admin.layout.replace(&old, new, size, force, dry_run).await.map(Response::Change)
             }
-            Request::Mark { disk, mark } => jobs.mark(&disk, mark).await.map(done),
-            Request::Offline { disk } => jobs.offline(&disk).await.map(done),
-            Request::Online { disk } => jobs.online(&disk).await.map(done),
-            Request::Clear { disk } => jobs.clear(&disk).await.map(done),
-            Request::Group { disk, group } => jobs.regroup(&disk, group).await.map(done),
-            Request::Pause => jobs.pause(true).await.map(done),
-            Request::Resume => jobs.pause(false).await.map(done),
-            Request::Rebalance { dry_run } => jobs.rebalance(dry_run).await.map(Response::Change),
-            Request::Set { ino, values } => jobs.set(ino, &values).await.map(Response::Settings),
-            Request::TrySet { ino, values } => jobs.try_set(ino, &values).await.map(Response::Settings),
-            Request::Get { ino, key } => jobs.get(ino, key.as_deref()).await.map(Response::Settings),
-            Request::Locate { ino } => jobs.locate(ino).await.map(Response::Location),
+            Request::Mark { disk, mark } => admin.maintenance.mark(&disk, mark).await.map(done),
+            Request::Offline { disk } => admin.maintenance.offline(&disk).await.map(done),
+            Request::Online { disk } => admin.maintenance.online(&disk).await.map(done),
+            Request::Clear { disk } => admin.maintenance.clear(&disk).await.map(done),
+            Request::Group { disk, group } => admin.layout.regroup(&disk, group).await.map(done),
+            Request::Pause => admin.work.pause().await.map(done),
+            Request::Resume => admin.work.resume().await.map(done),
+            Request::Rebalance { dry_run } => admin.layout.rebalance(dry_run).await.map(Response::Change),
+            Request::Set { ino, values } => admin.settings.set(ino, &values).await.map(Response::Settings),
+            Request::TrySet { ino, values } => admin.settings.try_set(ino, &values).await.map(Response::Settings),
+            Request::Get { ino, key } => admin.settings.get(ino, key.as_deref()).await.map(Response::Settings),
+            Request::Locate { ino } => admin.inquiry.locate(ino).await.map(Response::Location),
             Request::Events { after, wait } => {
-                Ok(Response::Events(jobs.events(after, if wait { EVENT_WAIT } else { Duration::ZERO }).await))
+                Ok(Response::Events(admin.events.after(after, if wait { EVENT_WAIT } else { Duration::ZERO }).await))
             }
-            Request::Scrub => jobs.scrub(&|_, _| ()).await.map(Response::Verdict),
+            Request::Scrub => admin.work.scrub().await.map(Response::Verdict),
             Request::Sync | Request::Remount { .. } | Request::Unmount => unreachable!("these are about the mount"),
         }
     }
 
     async fn status(&self) -> Status {
-        let mut status = Status { traffic: self.mount.traffic(), ..self.jobs.status().await };
+        let mut status = Status { traffic: self.mount.traffic(), ..self.admin.status.get().await };
         status.read_only |= self.mount.flags().is_read_only();
         status.notes.extend((!self.mount.hears_sync()).then(|| SYNC_UNHEARD.into()));
         status

@@ -1,8 +1,8 @@
 //! The messages on the control socket: one request and one response, each a line of JSON.
 
+use crate::admin::Candidate;
 use crate::events::Event;
 use crate::ids::Ino;
-use crate::jobs::Candidate;
 use crate::report::{Change, Direction, Location, Loss, SettingValue, Status, Verdict};
 use crate::text::Text;
 use serde::{Deserialize, Serialize};

@@ -43,8 +43,8 @@ pub fn receive<T: DeserializeOwned>(stream: impl Read, largest: u64) -> Result<T
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::admin::Candidate;
     use crate::daemon::protocol::{Request, Response};
-    use crate::jobs::Candidate;
     use crate::text::Text;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;

@@ -2,51 +2,78 @@
 //!
 //! Work is listed from the moment that it is due, whether or not a job has picked it up, so that `wait` has no gaps.
 
-use super::Jobs;
+use super::board::Board;
+use super::holdings;
+use super::recopy::Recopy;
+use super::recovery::Recovery;
+use super::removal::Removal;
+use super::replicas::Replicas;
+use super::situation::Situation;
 use crate::disk::{Disk, Member, Roster};
 use crate::plan::Standing;
+use crate::pool::Pool;
 use crate::report::{Work, WorkKind};
 use crate::units::show_duration;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 /// A repair that starts within this is worth waiting for.
 const SOON: Duration = Duration::from_secs(60);
 
-impl Jobs {
-    pub(super) fn backlog(&self) -> Vec<Work> {
+pub struct Backlog {
+    pool: Arc<Pool>,
+    board: Arc<Board>,
+    recovery: Arc<Recovery>,
+    replicas: Arc<Replicas>,
+    recopy: Arc<Recopy>,
+    removal: Arc<Removal>,
+}
+
+impl Backlog {
+    pub(super) fn new(
+        pool: Arc<Pool>,
+        board: Arc<Board>,
+        recovery: Arc<Recovery>,
+        replicas: Arc<Replicas>,
+        recopy: Arc<Recopy>,
+        removal: Arc<Removal>,
+    ) -> Backlog {
+        Backlog { pool, board, recovery, replicas, recopy, removal }
+    }
+
+    pub fn list(&self) -> Vec<Work> {
         let (pool, members) = (&self.pool, &self.pool.members);
-        // In the order in which one phase hands over to the next, so that none falls between two looks.
+        // Phases are checked in the order in which they follow each other. Work that passes from one to the next
+        // during this call is then seen in at least one of them.
         let is_recovering = pool.restorer.has_work(pool)
             || (pool.has_uncounted_disks() && !members.roster().paused)
-            || !self.unswept().is_empty();
-        let changes_replicas = self.replicas_need_work();
-        let mends_replicas = changes_replicas && (self.lacks_replicas() || !pool.meta.lost().is_empty());
-        let is_repairing = self.recopy_due.load(SeqCst) || mends_replicas;
-        let has_wrong_count = self.lacking_copies() > 0 || self.has_surplus_copies();
-        let (roster, situation) = (members.roster(), self.situation());
+            || !holdings::unswept_disks(pool).is_empty();
+        let changes_replicas = self.replicas.need_work();
+        let mends_replicas = changes_replicas && (self.replicas.are_at_risk() || !pool.meta.lost().is_empty());
+        let is_repairing = self.recopy.is_due() || mends_replicas;
+        let has_wrong_count = holdings::chunks_lacking_copies(pool) > 0 || holdings::has_surplus_copies(pool);
+        let (roster, situation) = (members.roster(), Situation::of(pool));
         let is_leaving = |disk: &Arc<Disk>| roster.member(disk.id).is_none_or(|member| member.leaving);
         let is_removing = members.disks().iter().any(is_leaving);
 
         let moves_replica = changes_replicas && !mends_replicas && !is_removing;
 
-        let board = self.board.lock();
-        let is_settling = board.is_settling || (board.recovered_in != situation && !pool.unsettled_chunks().is_empty());
+        let is_reconciling = self.recovery.has_chunks_to_reconcile(&situation);
+        let (board, replica_fault) = (self.board.summary(&situation), self.replicas.last_fault());
         let due = [
-            (WorkKind::Recovery, is_recovering || is_settling),
+            (WorkKind::Recovery, is_recovering || is_reconciling),
             (WorkKind::Repair, is_repairing || has_wrong_count),
             (WorkKind::Removal, is_removing),
             (WorkKind::Rebalance, roster.exact_round || members.roster().exact_round || moves_replica),
         ];
         let due = due.into_iter().filter(|(_, is_due)| *is_due && !pool.is_read_only());
         let mut work: BTreeMap<_, _> = due.map(|(kind, _)| (kind, Work { kind, ..Work::default() })).collect();
-        work.extend(board.work.iter().map(|(kind, progress)| (*kind, progress.report(*kind))));
+        work.extend(board.work.into_iter().map(|work| (work.kind, work)));
 
         // A removal that waits for a repair is stuck with it.
         let cause = work.values().find_map(|work| work.stuck.clone());
-        let cause = cause.or(board.replica_trouble.filter(|_| changes_replicas).map(|fault| {
+        let cause = cause.or(replica_fault.filter(|_| changes_replicas).map(|fault| {
             let remedy = if fault.is_shortage() { "free space" } else { "mend the disks" };
             format!("the metadata cannot be copied: {fault}; {remedy}, or add a disk")
         }));
@@ -57,30 +84,32 @@ impl Jobs {
                     Some(format!("no disk can take the metadata: {fault}; mend the disks and mount the pool again"))
                 }
                 _ if board.is_moving => None,
-                kind if let Some(fault) = board.lasting_failure(kind, &situation) => {
+                kind if let Some(fault) = board.lasting_failures.get(&kind) => {
                     Some(format!("it keeps failing: {fault}; check the disks, and it is tried again"))
                 }
-                _ if board.situation != situation => None,
-                WorkKind::Removal if board.stalled_in.as_ref() == Some(&situation) => {
+                _ if !board.is_plan_current => None,
+                WorkKind::Removal if self.removal.is_stalled_in(&situation) => {
                     Some("writes are waiting for a disk that does not answer; wait for that disk, or remove it".into())
                 }
-                WorkKind::Repair if is_repairing && board.replica_trouble.is_none() => None,
-                WorkKind::Rebalance if moves_replica && board.replica_trouble.is_some() => cause.clone(),
-                WorkKind::Removal if changes_replicas && board.replica_trouble.is_none() => None,
+                WorkKind::Repair if is_repairing && replica_fault.is_none() => None,
+                WorkKind::Rebalance if moves_replica && replica_fault.is_some() => cause.clone(),
+                WorkKind::Removal if changes_replicas && replica_fault.is_none() => None,
                 WorkKind::Repair | WorkKind::Removal => work.stuck.take().or(cause.clone()),
                 _ => None,
             };
         }
-        if let Some(awaited) = self.awaited(&roster) {
-            work.entry(WorkKind::Repair).or_insert(awaited);
+        if let Some(repair) = self.postponed_repair(&roster) {
+            work.entry(WorkKind::Repair).or_insert(repair);
         }
         work.into_values().collect()
     }
 
     /// The repair that a missing or hung disk's grace period holds back.
-    fn awaited(&self, roster: &Roster) -> Option<Work> {
+    fn postponed_repair(&self, roster: &Roster) -> Option<Work> {
         let is_awaited = |member: &&Member| {
-            self.pool.standing(member) == Standing::Away && !member.offline && self.is_needed(member.id)
+            self.pool.standing(member) == Standing::Away
+                && !member.offline
+                && holdings::is_needed(&self.pool, member.id)
         };
         let member = roster.members.iter().find(is_awaited).filter(|_| !self.pool.is_read_only())?;
         let left =

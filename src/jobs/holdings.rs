@@ -1,80 +1,83 @@
 //! What the disks hold, and what would be missed without them.
 
-use super::Jobs;
 use crate::blocks::BlockSet;
 use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::{DiskId, Ino};
 use crate::meta::{Cursor, Row};
-use crate::plan::{Class, Isolation, Standing, Tally, difference};
+use crate::plan::{Class, CopyState, Risk, Standing, Tally, difference, risk};
+use crate::pool::Pool;
 use std::collections::BTreeMap;
 
-impl Jobs {
-    pub(super) fn disks_that(&self, is_chosen: impl Fn(Standing) -> bool) -> Vec<DiskId> {
-        let roster = self.pool.members.roster();
-        roster.members.iter().filter(|member| is_chosen(self.pool.standing(member))).map(|member| member.id).collect()
-    }
+fn disks_with(pool: &Pool, standing: Standing) -> Vec<DiskId> {
+    let roster = pool.members.roster();
+    roster.members.iter().filter(|member| pool.standing(member) == standing).map(|member| member.id).collect()
+}
 
-    pub(super) fn classes_on(&self, disk: DiskId) -> Vec<(Class, Tally)> {
-        let mut classes = self.pool.meta.census();
-        classes.retain(|(class, _)| class.disks.contains(&disk));
-        classes
-    }
+/// The disks that may hold leftover files from a crash or an absence.
+pub fn unswept_disks(pool: &Pool) -> Vec<DiskId> {
+    disks_with(pool, Standing::Recovering)
+}
 
-    /// Whether a disk holds a replica, or a listed copy of any chunk.
-    pub(super) fn is_needed(&self, disk: DiskId) -> bool {
-        self.pool.members.roster().replicas.contains(&disk) || !self.classes_on(disk).is_empty()
-    }
+pub fn classes_on(pool: &Pool, disk: DiskId) -> Vec<(Class, Tally)> {
+    let mut classes = pool.meta.census();
+    classes.retain(|(class, _)| class.disks.contains(&disk));
+    classes
+}
 
-    /// Chunks that are in fewer isolation groups than they want copies, not counting dead disks.
-    pub(super) fn lacking_copies(&self) -> u64 {
-        let views = self.pool.views(&self.pool.members.roster());
-        let living: Isolation = views.iter().filter(|view| !view.standing.is_dead()).collect();
-        let lacks = |class: &Class| !class.disks.is_empty() && living.groups_of(&class.disks) < class.wanted.into();
-        self.pool.meta.census().iter().filter(|(class, _)| lacks(class)).map(|(_, tally)| tally.chunks).sum()
-    }
+/// Whether a disk holds a replica, or a listed copy of any chunk.
+pub fn is_needed(pool: &Pool, disk: DiskId) -> bool {
+    pool.members.roster().replicas.contains(&disk) || !classes_on(pool, disk).is_empty()
+}
 
-    /// Whether there are copies to drop. One on a disk that is away stays, and makes none at hand surplus.
-    pub(super) fn has_surplus_copies(&self) -> bool {
-        let away = self.disks_that(|standing| standing == Standing::Away);
-        self.pool.meta.census().iter().any(|(class, _)| difference(&class.disks, &away).count() > class.wanted.into())
-    }
+/// Chunks that are in fewer isolation groups than they want copies, not counting dead disks.
+pub fn chunks_lacking_copies(pool: &Pool) -> u64 {
+    let views = pool.views(&pool.members.roster());
+    let states: BTreeMap<_, _> = views.iter().map(|view| (view.id, view.standing.copy_state(view.group))).collect();
+    let state = |disk| states.get(&disk).copied().unwrap_or(CopyState::Unreadable);
+    let lacks = |class: &Class| !class.disks.is_empty() && risk(&class.disks, class.wanted, state) != Risk::Safe;
+    pool.meta.census().iter().filter(|(class, _)| lacks(class)).map(|(_, tally)| tally.chunks).sum()
+}
 
-    /// The classes that have a copy on these disks, and elsewhere none at hand that is beyond doubt.
-    pub(super) fn classes_only_on(&self, disks: &[DiskId]) -> Vec<(Class, Tally)> {
-        let is_elsewhere = |disk: &DiskId| {
-            !disks.contains(disk)
-                && self.pool.members.disk(*disk).condition().is_reachable()
-                && !self.pool.is_behind(*disk)
-        };
-        let mut classes = self.pool.meta.census();
-        classes.retain(|(class, _)| {
-            class.disks.iter().any(|disk| disks.contains(disk)) && !class.disks.iter().any(is_elsewhere)
-        });
-        classes
-    }
+/// Whether there are copies to drop. Copies on disks that are away are neither dropped nor counted.
+pub fn has_surplus_copies(pool: &Pool) -> bool {
+    let away = disks_with(pool, Standing::Away);
+    pool.meta.census().iter().any(|(class, _)| difference(&class.disks, &away).count() > class.wanted.into())
+}
 
-    /// In rising order.
-    pub(super) async fn files_only_on(&self, disks: &[DiskId]) -> Outcome<Vec<Ino>> {
-        let (mut files, mut packs) = (Vec::new(), BTreeMap::new());
-        for (class, _) in self.classes_only_on(disks) {
-            let mut chunks = self.chunks_in(&class);
-            while let Some((row, _)) = chunks.next().await? {
-                let key = row.last_chunk()?;
-                if key.ino == Ino::PACKS {
-                    packs.insert(key, BlockSet::of(0..self.pool.geometry.blocks()));
-                } else if files.last() != Some(&key.ino) {
-                    files.push(key.ino);
-                }
+/// The classes that would be lost with these disks. A copy on a disk that has gone back in time does not save one.
+pub fn classes_only_on(pool: &Pool, disks: &[DiskId]) -> Vec<(Class, Tally)> {
+    let state = |disk| {
+        let is_left = !disks.contains(&disk) && pool.members.disk(disk).condition().is_reachable();
+        if is_left && !pool.is_behind(disk) { CopyState::Readable } else { CopyState::Unreadable }
+    };
+    let mut classes = pool.meta.census();
+    classes.retain(|(class, _)| {
+        class.disks.iter().any(|disk| disks.contains(disk)) && risk(&class.disks, class.wanted, state) == Risk::Lost
+    });
+    classes
+}
+
+/// The files that would lose data with these disks, in rising order.
+pub async fn files_only_on(pool: &Pool, disks: &[DiskId]) -> Outcome<Vec<Ino>> {
+    let (mut files, mut packs) = (Vec::new(), BTreeMap::new());
+    for (class, _) in classes_only_on(pool, disks) {
+        let mut chunks = chunks_in(pool, &class);
+        while let Some((row, _)) = chunks.next().await? {
+            let key = row.last_chunk()?;
+            if key.ino == Ino::PACKS {
+                packs.insert(key, BlockSet::of(0..pool.geometry.blocks()));
+            } else if files.last() != Some(&key.ino) {
+                files.push(key.ino);
             }
         }
-        files.extend(self.pool.owners(&packs).await?);
-        files.sort_unstable();
-        files.dedup();
-        Ok(files)
     }
+    files.extend(pool.owners(&packs).await?);
+    files.sort_unstable();
+    files.dedup();
+    Ok(files)
+}
 
-    /// Rows whose keys end in the chunks of a class, in file order.
-    pub(super) fn chunks_in(&self, class: &Class) -> Cursor<'_> {
-        self.pool.meta.scan(Row::Classed.class(class)).in_lane(Lane::Background(Pace::Unyielding))
-    }
+/// Rows whose keys end in the chunks of a class, in file order.
+pub fn chunks_in<'a>(pool: &'a Pool, class: &Class) -> Cursor<'a> {
+    pool.meta.scan(Row::Classed.class(class)).in_lane(Lane::Background(Pace::Unyielding))
 }

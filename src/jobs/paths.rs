@@ -1,64 +1,72 @@
 //! Finding the paths of inodes, to name them to the operator.
 
-use super::Jobs;
 use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::Ino;
+use crate::io;
 use crate::meta::{Listing, Row, decode};
+use crate::pool::Pool;
 use crate::report::Files;
 use crate::text::Text;
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 /// An inode's directory, and its name there.
 type Name = (Ino, Bytes);
 
-impl Jobs {
-    /// A file that has no name, or whose name cannot be read, goes by its number.
-    pub(super) async fn name_files(&self, files: &[Ino]) -> Files {
-        let named = &files[..files.len().min(Files::MOST_PATHS)];
-        let mut names = BTreeMap::new();
-        let _ = self.find_names(named, &mut names).await;
-        let mut paths: Vec<_> = named.iter().map(|ino| path(*ino, &names).unwrap_or_else(|| by_number(*ino))).collect();
-        paths.sort();
-        Files { count: files.len() as u64, paths }
-    }
-
-    async fn find_names(&self, files: &[Ino], names: &mut BTreeMap<Ino, Name>) -> Outcome {
-        let mut wanted = files.to_vec();
-        while !wanted.is_empty() {
-            let mut strays = BTreeSet::new();
-            while let Some(ino) = wanted.pop() {
-                if ino == Ino::ROOT || names.contains_key(&ino) {
-                    continue;
-                }
-                let Ok(node) = self.pool.node(ino).await else { continue };
-                let (parent, position, links) = node.read(|inode| (inode.parent, inode.position, inode.links));
-                match self.pool.meta.get::<Listing>(Row::Listing.of(parent).number(position)).await? {
-                    Some(listing) if listing.ino == ino => {
-                        names.insert(ino, (parent, listing.name));
-                        wanted.push(parent);
-                    }
-                    _ if links > 0 => drop(strays.insert(ino)),
-                    _ => {}
-                }
-            }
-            // An inode remembers only its latest name. Where that is gone and others remain, they must be searched for.
-            let mut listings = self.pool.meta.scan(Row::Listing.key()).in_lane(Lane::Background(Pace::Unyielding));
-            while !strays.is_empty()
-                && let Some((key, listing)) = listings.next().await?
-            {
-                let (listing, [parent, _]) = (decode::<Listing>(&listing)?, key.tail()?);
-                if strays.remove(&listing.ino) {
-                    names.insert(listing.ino, (Ino(parent), listing.name));
-                    wanted.push(Ino(parent));
-                }
-            }
-        }
-        Ok(())
-    }
+/// A file that has no name, or whose name cannot be read, goes by its number.
+pub async fn name_files(pool: &Pool, files: &[Ino]) -> Files {
+    let named = &files[..files.len().min(Files::MOST_PATHS)];
+    let mut names = BTreeMap::new();
+    let _ = find_names(pool, named, &mut names).await;
+    let mut paths: Vec<_> = named.iter().map(|ino| path(*ino, &names).unwrap_or_else(|| by_number(*ino))).collect();
+    paths.sort();
+    Files { count: files.len() as u64, paths }
 }
 
-pub fn by_number(ino: Ino) -> Text {
+async fn find_names(pool: &Pool, files: &[Ino], names: &mut BTreeMap<Ino, Name>) -> Outcome {
+    let mut wanted = files.to_vec();
+    while !wanted.is_empty() {
+        let mut unnamed = BTreeSet::new();
+        while let Some(ino) = wanted.pop() {
+            if ino == Ino::ROOT || names.contains_key(&ino) {
+                continue;
+            }
+            let Ok(node) = pool.node(ino).await else { continue };
+            let (parent, position, links) = node.read(|inode| (inode.parent, inode.position, inode.links));
+            match pool.meta.get::<Listing>(Row::Listing.of(parent).number(position)).await? {
+                Some(listing) if listing.ino == ino => {
+                    names.insert(ino, (parent, listing.name));
+                    wanted.push(parent);
+                }
+                _ if links > 0 => drop(unnamed.insert(ino)),
+                _ => {}
+            }
+        }
+        // An inode remembers only its latest name. Where that is gone and others remain, they must be searched for.
+        let mut listings = pool.meta.scan(Row::Listing.key()).in_lane(Lane::Background(Pace::Unyielding));
+        while !unnamed.is_empty()
+            && let Some((key, listing)) = listings.next().await?
+        {
+            let (listing, [parent, _]) = (decode::<Listing>(&listing)?, key.tail()?);
+            if unnamed.remove(&listing.ino) {
+                names.insert(listing.ino, (Ino(parent), listing.name));
+                wanted.push(Ino(parent));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Like [`name_files`], but gives numbers if reading the names from the disks takes longer than `timeout`.
+pub async fn name_files_within(pool: &Pool, files: &[Ino], timeout: Duration) -> Files {
+    io::within(timeout, name_files(pool, files)).await.unwrap_or_else(|| Files {
+        count: files.len() as u64,
+        paths: files.iter().copied().take(Files::MOST_PATHS).map(by_number).collect(),
+    })
+}
+
+fn by_number(ino: Ino) -> Text {
     format!("<inode {ino}>").into()
 }
 

@@ -2,19 +2,49 @@
 
 mod linked;
 
-use super::{Again, Job, Jobs};
+use super::job::{Again, Bells, Job};
+use super::mover::Mover;
 use crate::disk::{Fault, Lane, Outcome, Pace};
 use crate::ids::Ino;
 use crate::meta::{Inode, Key, Kind, Listing, Row, decode};
-use crate::pool::Node;
+use crate::pool::{Node, Pool};
 use bytes::Bytes;
-use std::sync::atomic::Ordering::SeqCst;
+use parking_lot::Mutex;
+use std::sync::Arc;
 
 const BATCH: usize = 256;
 const LANE: Lane = Lane::Background(Pace::Yielding);
 
-impl Jobs {
-    pub(super) async fn set_copies(&self, node: &Node, copies: u8) -> Outcome {
+pub struct Recopy {
+    pool: Arc<Pool>,
+    mover: Arc<Mover>,
+    bells: Arc<Bells>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// A change to some directory's copies may not have reached every file.
+    is_due: bool,
+    /// Counts such changes, so that one is not missed if it comes during a search that finds nothing to do.
+    changes: u64,
+}
+
+fn must_stop(pool: &Pool) -> bool {
+    pool.stopping.is_set() || pool.members.roster().paused
+}
+
+impl Recopy {
+    pub(super) fn new(pool: Arc<Pool>, mover: Arc<Mover>, bells: Arc<Bells>) -> Recopy {
+        let state = Mutex::new(State { is_due: !pool.is_read_only(), changes: 0 });
+        Recopy { pool, mover, bells, state }
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.state.lock().is_due
+    }
+
+    /// Pins an inode's number of copies, and queues it to be passed down.
+    pub async fn set_copies(&self, node: &Node, copies: u8) -> Outcome {
         self.pool.meta.admit().await?;
         {
             let mut transaction = self.pool.meta.begin();
@@ -25,35 +55,30 @@ impl Jobs {
         self.pool.meta.flush_all().await
     }
 
-    /// Comes after an inode has been given another number, and a row that says so.
+    /// To be called after an inode has been given another number of copies and queued in the metadata.
     pub fn note_new_copies(&self) {
-        let mut board = self.board.lock();
-        board.copies_changed += 1;
-        self.recopy_due.store(true, SeqCst);
-        drop(board);
-        self.bells[Job::Recopy as usize].ring();
+        let mut state = self.state.lock();
+        (state.is_due, state.changes) = (true, state.changes + 1);
+        drop(state);
+        self.bells.ring(Job::Recopy);
     }
 
-    fn recopy_must_rest(&self) -> bool {
-        self.pool.stopping.is_set() || self.pool.members.roster().paused
-    }
-
-    pub(super) async fn recopy(&self) -> Again {
+    pub(super) async fn step(&self) -> Again {
         let meta = &self.pool.meta;
         let unless_aside = |key: &Key, _: &Bytes| (!linked::is_aside(key)).then(|| key.last_ino()).transpose();
-        while self.recopy_due.load(SeqCst) {
-            let changes = self.board.lock().copies_changed;
+        while self.is_due() {
+            let changes = self.state.lock().changes;
             let mut rows = meta.scan(Row::Recopy.key()).in_lane(LANE);
             let mut batch = rows.take(BATCH, unless_aside).await?;
             if batch.is_empty() {
-                let board = self.board.lock();
-                self.recopy_due.store(board.copies_changed != changes, SeqCst);
-            } else if self.recopy_must_rest() {
+                let mut state = self.state.lock();
+                state.is_due = state.changes != changes;
+            } else if must_stop(&self.pool) {
                 return Ok(None);
             } else if batch[0].is_none() {
-                self.lower_linked_files().await?;
+                linked::lower_copies(&self.pool).await?;
             }
-            while batch.first().is_some_and(Option::is_some) && !self.recopy_must_rest() {
+            while batch.first().is_some_and(Option::is_some) && !must_stop(&self.pool) {
                 let mut passed = Vec::new();
                 for ino in batch.into_iter().flatten() {
                     passed.push((ino, self.pass_down(ino).await?));
@@ -67,8 +92,8 @@ impl Jobs {
                     }
                 }
                 batch = rows.take(BATCH, unless_aside).await?;
-                self.board.lock().retry_at = None;
-                self.bells[Job::Mover as usize].ring();
+                self.mover.cancel_retry_delay();
+                self.bells.ring(Job::Mover);
             }
         }
         Ok(None)

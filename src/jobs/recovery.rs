@@ -1,48 +1,85 @@
-//! Clearing up after crashes and absences: settling marked chunks, and sweeping away files that nothing lists.
+//! Clearing up after crashes and absences: making the copies of dirty chunks agree, and deleting unlisted files.
 
-use super::{Again, Jobs};
-use crate::disk::{Lane, Pace};
+use super::holdings::unswept_disks;
+use super::job::Again;
+use super::situation::Situation;
+use crate::disk::{Lane, Outcome, Pace};
 use crate::events::{Event, Kind};
 use crate::ids::DiskId;
-use crate::plan::Standing;
+use crate::pool::Pool;
 use futures_util::stream::{self, StreamExt};
+use parking_lot::Mutex;
 use std::sync::Arc;
 
-const SETTLED_AT_ONCE: usize = 2;
-/// A sweep keeps a number for each of its disk's files.
+const RECONCILED_AT_ONCE: usize = 2;
+/// Few, since a sweep keeps a number in memory for each of its disk's files.
 const SWEPT_AT_ONCE: usize = 4;
+const LANE: Lane = Lane::Background(Pace::Yielding);
 
-impl Jobs {
-    pub(super) fn unswept(&self) -> Vec<DiskId> {
-        self.disks_that(|standing| standing == Standing::Recovering)
+pub struct Recovery {
+    pool: Arc<Pool>,
+    last_pass: Mutex<Pass>,
+}
+
+/// A pass over the chunks that a crash left marked dirty.
+#[derive(Default)]
+struct Pass {
+    situation: Situation,
+    is_running: bool,
+}
+
+impl Recovery {
+    pub fn new(pool: Arc<Pool>) -> Recovery {
+        Recovery { pool, last_pass: Mutex::default() }
     }
 
-    pub(super) async fn recover(self: &Arc<Self>) -> Again {
-        let (pool, lane) = (&self.pool, Lane::Background(Pace::Yielding));
-        let situation = self.situation();
-        if self.board.lock().start_settling(situation) {
-            // One whose disks are out waits for their return.
-            let settle = |key| async move { pool.stopping.is_set() || pool.settle(key).await.is_ok() };
-            stream::iter(pool.unsettled_chunks()).map(settle).buffer_unordered(SETTLED_AT_ONCE).count().await;
-            self.board.lock().is_settling = false;
-        }
+    /// Whether a pass over dirty chunks is running, or is due in this situation.
+    pub fn has_chunks_to_reconcile(&self, situation: &Situation) -> bool {
+        let pass = self.last_pass.lock();
+        pass.is_running || (pass.situation != *situation && !self.pool.unsettled_chunks().is_empty())
+    }
 
-        pool.count_files(lane).await;
-        let unswept = self.unswept();
+    pub async fn step(&self) -> Again {
+        self.reconcile_chunks().await;
+        self.pool.count_files(LANE).await;
+        self.sweep_disks().await.map(|()| None)
+    }
+
+    /// Makes one pass in each situation. A chunk whose disks are out fails, and their return is a new situation.
+    async fn reconcile_chunks(&self) {
+        let pool = &self.pool;
+        if self.start_pass(Situation::of(pool)) {
+            let reconcile = |key| async move { pool.stopping.is_set() || pool.settle(key).await.is_ok() };
+            stream::iter(pool.unsettled_chunks()).map(reconcile).buffer_unordered(RECONCILED_AT_ONCE).count().await;
+            self.last_pass.lock().is_running = false;
+        }
+    }
+
+    /// Returns whether one is due.
+    fn start_pass(&self, situation: Situation) -> bool {
+        let mut pass = self.last_pass.lock();
+        *pass = Pass { is_running: pass.situation != situation, situation };
+        pass.is_running
+    }
+
+    async fn sweep_disks(&self) -> Outcome {
+        let pool = &self.pool;
+        let unswept = unswept_disks(pool);
         if unswept.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         let sweep = |id: DiskId| async move {
             let disk = pool.members.disk(id);
             let before = (disk.tenure(), pool.is_behind(id), pool.searches(id));
-            pool.sweep(&disk, lane).await.map(|()| (disk, before))
+            pool.sweep(&disk, LANE).await.map(|()| (disk, before))
         };
         let swept = stream::iter(unswept).map(sweep).buffer_unordered(SWEPT_AT_ONCE).collect::<Vec<_>>().await;
         if swept.iter().any(Result::is_ok) {
-            pool.recheck_damage(lane).await?;
+            pool.recheck_damage(LANE).await?;
             let record = pool.members.change(|roster| {
                 for (disk, before) in swept.iter().flatten() {
                     roster.edit(disk.id, |member| {
+                        // If any of this has changed during the sweep, the disk needs another.
                         member.unswept = (disk.tenure(), member.behind, pool.searches(disk.id)) != *before;
                         member.behind &= member.unswept;
                     });
@@ -50,10 +87,10 @@ impl Jobs {
             });
             record.await?;
             swept.iter().flatten().for_each(|(disk, (.., searches))| pool.end_searches(disk.id, *searches));
-            if self.unswept().is_empty() {
+            if unswept_disks(pool).is_empty() {
                 pool.members.shared.events.record(Event::info(Kind::Recovery, "recovery is done"));
             }
         }
-        swept.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| None)
+        swept.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
 }

@@ -1,7 +1,6 @@
 //! Which disks fail together.
 
-use super::{DiskView, count_groups_up_to};
-use crate::ids::{DiskId, GroupId};
+use crate::ids::GroupId;
 use std::collections::BTreeMap;
 
 /// Each disk's isolation group, given what each depends on, such as a shelf or a drive. Disks that share anything are
@@ -22,22 +21,6 @@ pub fn isolation_groups<T: Ord>(disks: impl Iterator<Item = impl Iterator<Item =
         }
     }
     groups
-}
-
-/// The groups of some disks.
-pub struct Isolation(BTreeMap<DiskId, GroupId>);
-
-impl<'a> FromIterator<&'a DiskView> for Isolation {
-    fn from_iter<I: IntoIterator<Item = &'a DiskView>>(disks: I) -> Isolation {
-        Isolation(disks.into_iter().map(|disk| (disk.id, disk.group)).collect())
-    }
-}
-
-impl Isolation {
-    /// How many failures it takes to lose copies on `disks`. Those that it does not know count for nothing.
-    pub fn groups_of(&self, disks: &[DiskId]) -> usize {
-        count_groups_up_to(disks.iter().filter_map(|disk| self.0.get(disk).copied()), disks.len())
-    }
 }
 
 #[cfg(test)]

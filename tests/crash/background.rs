@@ -88,18 +88,18 @@ fn collecting_a_chunk_that_never_reached_its_disk_harms_nothing() -> Check {
 
 /// What `wait` would go by: each kind of work, and whether it is stuck.
 fn work_left(rig: &Rig) -> Vec<(WorkKind, bool)> {
-    rig.run(rig.jobs.status()).work.iter().map(|work| (work.kind, work.stuck.is_some())).collect()
+    rig.run(rig.admin.status.get()).work.iter().map(|work| (work.kind, work.stuck.is_some())).collect()
 }
 
 #[test]
 fn a_surplus_copy_on_an_offline_disk_is_no_work_until_it_returns() -> Check {
     let rig = filled_pool(&Machine::default(), 2, 2)?;
-    rig.run(rig.jobs.offline(&disk_name(1)))?;
+    rig.run(rig.admin.maintenance.offline(&disk_name(1)))?;
     rig.set(Ino::ROOT, "copies", "1")?;
     rig.catch_up()?;
     assert_eq!(work_left(&rig), []);
 
-    rig.run(rig.jobs.online(&disk_name(1)))?;
+    rig.run(rig.admin.maintenance.online(&disk_name(1)))?;
     assert!(work_left(&rig).contains(&(WorkKind::Repair, false)));
     rig.catch_up()?;
     assert!(rig.chunks()?.iter().all(|(_, record)| record.copies.len() == 1));
@@ -110,7 +110,7 @@ fn a_surplus_copy_on_an_offline_disk_is_no_work_until_it_returns() -> Check {
 fn moving_a_sound_replica_is_no_repair() -> Check {
     let rig = filled_pool(&Machine::default(), 2, 2)?;
     rig.catch_up()?;
-    rig.run(rig.jobs.add(&[candidate(&disk_path(2))], None, false))?;
+    rig.run(rig.admin.layout.add(&[candidate(&disk_path(2))], None, false))?;
     assert_eq!((rig.pool.meta.replicas().len(), work_left(&rig)), (2, vec![(WorkKind::Rebalance, false)]));
     rig.catch_up()?;
     assert_eq!(rig.pool.meta.replicas().len(), 3);
@@ -122,7 +122,7 @@ fn a_pool_that_is_mounted_paused_reports_only_work_that_it_has() -> Check {
     let machine = Machine::default();
     let mut rig = filled_pool(&machine, 2, 2)?;
     rig.catch_up()?;
-    rig.run(rig.jobs.pause(true))?;
+    rig.run(rig.admin.work.pause())?;
     for left in [&[][..], &[(WorkKind::Repair, true)]] {
         rig.close()?;
         rig = Rig::open(&machine)?;
@@ -138,8 +138,8 @@ fn a_pool_that_is_mounted_paused_reports_only_work_that_it_has() -> Check {
 fn an_emptied_disk_leaves_before_the_others_are_levelled() -> Check {
     let machine = Machine::default();
     let rig = filled_pool(&machine, 3, 1)?;
-    rig.run(rig.jobs.add(&[3, 4].map(|disk| candidate(&disk_path(disk))), None, false))?;
-    rig.run(rig.jobs.remove(&[disk_name(0)], false, false))?;
+    rig.run(rig.admin.layout.add(&[3, 4].map(|disk| candidate(&disk_path(disk))), None, false))?;
+    rig.run(rig.admin.layout.remove(&[disk_name(0)], false, false))?;
     rig.set(Ino::ROOT, "rebalance.mode", "auto")?;
     machine.take_crash_points();
     rig.catch_up()?;
@@ -162,7 +162,7 @@ fn a_stray_file_among_the_chunks_does_not_keep_a_disk_in_the_pool() -> Check {
     machine.hardware().state.drives[0].make_dir(".keelfs/chunks/---")?;
     machine.hardware().state.drives[0].create(".keelfs/chunks/---/stray")?;
     assert!(files_among_chunks().len() > 1);
-    rig.run(rig.jobs.remove(&[disk_name(0)], false, false))?;
+    rig.run(rig.admin.layout.remove(&[disk_name(0)], false, false))?;
     rig.catch_up()?;
     assert_eq!(files_among_chunks(), [".keelfs/chunks/---/stray"]);
     assert_eq!((rig.member_disks(), work_left(&rig)), (vec![1, 2], vec![]));
@@ -173,7 +173,7 @@ fn a_stray_file_among_the_chunks_does_not_keep_a_disk_in_the_pool() -> Check {
 fn a_forced_removal_saves_what_can_be_read_whenever_it_is_asked_for() -> Check {
     for polls in 0.. {
         let rig = filled_pool(&Machine::default(), 3, 1)?;
-        rig.run(rig.jobs.remove(&[disk_name(0)], false, false))?;
+        rig.run(rig.admin.layout.remove(&[disk_name(0)], false, false))?;
         let mut work = pin!(rig.jobs.catch_up());
         if let Some(outcome) = rig.run_for(polls, &mut work) {
             assert!(polls > 1, "the work was never interrupted");
@@ -181,7 +181,7 @@ fn a_forced_removal_saves_what_can_be_read_whenever_it_is_asked_for() -> Check {
         }
         rig.pool.members.disk(DiskId(1)).condemn();
         let damaged = [disk_name(1)];
-        let mut command = pin!(maybe_done(rig.jobs.remove(&damaged, true, false)));
+        let mut command = pin!(maybe_done(rig.admin.layout.remove(&damaged, true, false)));
         // The command gets through first, unless it needs a lock that the work holds.
         rig.run_for(20, &mut command);
         rig.run(join(command, work)).1?;
@@ -204,7 +204,7 @@ fn a_disk_stays_while_a_hung_one_keeps_its_new_chunks_from_being_listed() -> Che
     // A chunk that is stored already cannot go elsewhere, and the rest of the file is listed only with it.
     let bytes = [pattern(1, CHUNK / 2), pattern(2, 20 * CHUNK)].concat();
     rig.write(ino, CHUNK / 2, &bytes[CHUNK / 2..])?;
-    rig.run(rig.jobs.remove(&[disk_name(leaving)], false, false))?;
+    rig.run(rig.admin.layout.remove(&[disk_name(leaving)], false, false))?;
     assert!(rig.chunks()?.len() == 1 && !machine.state().chunk_files(leaving).is_empty());
     // The first ends the round, and the new roster calls for another.
     rig.catch_up().and(rig.catch_up())?;
@@ -226,16 +226,16 @@ const UNLISTABLE: &str = ".keelfs/chunks/xyz";
 
 fn pool_that_cannot_be_swept(machine: &Machine) -> Check<Rig> {
     let rig = filled_pool(machine, 3, 2)?;
-    rig.run(rig.jobs.offline(&disk_name(0)))?;
+    rig.run(rig.admin.maintenance.offline(&disk_name(0)))?;
     machine.hardware().state.drives[0].create(UNLISTABLE)?;
-    rig.run(rig.jobs.online(&disk_name(0)))?;
+    rig.run(rig.admin.maintenance.online(&disk_name(0)))?;
     Ok(rig)
 }
 
 #[test]
 fn a_round_that_waits_for_a_stuck_recovery_is_stuck_too() -> Check {
     let rig = pool_that_cannot_be_swept(&Machine::default())?;
-    rig.run(rig.jobs.add(&[candidate(&disk_path(3))], None, false))?;
+    rig.run(rig.admin.layout.add(&[candidate(&disk_path(3))], None, false))?;
     (0..3).for_each(|_| assert!(rig.catch_up().is_err()));
     assert_eq!(work_left(&rig), [(WorkKind::Recovery, true), (WorkKind::Rebalance, true)]);
     Ok(())
@@ -246,9 +246,9 @@ fn failed_work_is_not_stuck_before_it_has_been_tried_since_the_last_command() ->
     let machine = Machine::default();
     let rig = pool_that_cannot_be_swept(&machine)?;
     (0..3).for_each(|_| assert!(rig.catch_up().is_err()));
-    rig.run(rig.jobs.offline(&disk_name(0)))?;
+    rig.run(rig.admin.maintenance.offline(&disk_name(0)))?;
     machine.hardware().state.drives[0].remove(UNLISTABLE)?;
-    rig.run(rig.jobs.online(&disk_name(0)))?;
+    rig.run(rig.admin.maintenance.online(&disk_name(0)))?;
     assert!(work_left(&rig).contains(&(WorkKind::Recovery, false)));
     Ok(())
 }
@@ -274,7 +274,7 @@ fn work_that_keeps_failing_is_stuck_until_it_succeeds() -> Check {
 fn each_file_that_a_lost_disk_would_hurt_is_named_once() -> Check {
     let rig = Rig::create(&Machine::default(), 1, 1)?;
     store_sample(&rig)?;
-    let files = rig.run(rig.jobs.if_lost(&disk_name(0)))?.files;
+    let files = rig.run(rig.admin.inquiry.if_lost(&disk_name(0)))?.files;
     assert_eq!(files.paths.iter().map(|path| path.as_str()).collect::<Vec<_>>(), ["/chunked", "/neighbour", "/packed"]);
     assert_eq!(files.count, 3);
     Ok(())

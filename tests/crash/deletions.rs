@@ -86,7 +86,10 @@ fn one_disks_files_come_back_and_a_crash_meanwhile_costs_nothing() {
         let before = machine.state().chunk_files(disk);
         delete_on(&machine, disk, rng)?;
         let has_lost_chunks = machine.state().chunk_files(disk) != before;
-        require!(!has_lost_chunks || rig.run(rig.jobs.status()).health == Health::Degraded, "the loss does not show");
+        require!(
+            !has_lost_chunks || rig.run(rig.admin.status.get()).health == Health::Degraded,
+            "the loss does not show"
+        );
 
         machine.take_crash_points();
         restore(&rig)?;
@@ -97,7 +100,7 @@ fn one_disks_files_come_back_and_a_crash_meanwhile_costs_nothing() {
             let reopened = Rig::open_on(host, &Machine::disk_paths(), Access::default()).map_err(Into::into);
             during(format!("crash point {number}"), reopened.and_then(|rig| require_sample(&rig)))?;
         }
-        require!(rig.run(rig.jobs.status()).health == Health::Healthy, "the pool has not healed");
+        require!(rig.run(rig.admin.status.get()).health == Health::Healthy, "the pool has not healed");
         require_whole_after_power_cut(&machine, rng)
     });
 }

@@ -49,10 +49,10 @@ fn require_fresh_start(rig: &Rig) -> Check {
         rig.run(rig.fs.remove(Ino::ROOT, name.as_bytes(), false))?;
     }
     rig.run(rig.pool.reclaim(None))?;
-    rig.member_disks().into_iter().try_for_each(|disk| rig.run(rig.jobs.clear(&disk_name(disk))))?;
+    rig.member_disks().into_iter().try_for_each(|disk| rig.run(rig.admin.maintenance.clear(&disk_name(disk))))?;
     rig.catch_up()?;
     rig.require_sound()?;
-    require!(rig.health() == Health::Healthy, "{:?}", rig.run(rig.jobs.status()).notes);
+    require!(rig.health() == Health::Healthy, "{:?}", rig.run(rig.admin.status.get()).notes);
     Ok(())
 }
 
@@ -81,7 +81,7 @@ fn a_gap_that_only_a_new_replica_knows_of_outlasts_a_crash() -> Check {
         spoil_page(&mut state, 0, pages[seed as usize]);
         let machine = Machine::new(state);
         let Ok(rig) = Rig::open(&machine) else { return Ok(()) };
-        rig.run(rig.jobs.add(&[candidate(&disk_path(1))], None, false))?;
+        rig.run(rig.admin.layout.add(&[candidate(&disk_path(1))], None, false))?;
         rig.run(rig.pool.meta.add_replica(&rig.pool.members.disk(DiskId(1)), &rig.pool.stopping))?;
         gaps.set(gaps.get() + usize::from(!rig.pool.meta.lost().is_empty()));
         let rig = Rig::open(&Machine::new(machine.state()))?;
@@ -175,7 +175,7 @@ fn frames_after_one_that_no_log_has_are_kept_and_nothing_is_swept() -> Check {
         rig.close()?;
         let rig = Rig::open(&machine)?;
         rig.catch_up()?;
-        let (status, after) = (rig.run(rig.jobs.status()), machine.state().chunk_files(0));
+        let (status, after) = (rig.run(rig.admin.status.get()), machine.state().chunk_files(0));
         require!(status.health != Health::Healthy && status.notes.concat().contains("metadata was lost"), "{status:?}");
         require!(before.iter().all(|name| after.contains(name)), "chunk files were swept");
         require_fresh_start(&rig)
@@ -192,7 +192,7 @@ fn extract_saves_the_chunks_of_a_file_whose_frame_no_log_has() -> Check {
         let (mut state, into) = (machine.state(), tempfile::tempdir()?);
         (0..2).for_each(|disk| spoil_frame(&mut state, disk, position));
         let (workers, host): (_, Arc<dyn Host>) = (Workers::start(Backend::Inline), Arc::new(Machine::new(state)));
-        keelfs::jobs::extract(&workers, &host, &Machine::disk_paths(), into.path(), &|_, _| ())?;
+        keelfs::rescue::extract(&workers, &host, &Machine::disk_paths(), into.path(), &|_, _| ())?;
         for folder in std::fs::read_dir(into.path())?.flatten().filter(|entry| entry.path().is_dir()) {
             saved.extend(std::fs::read_dir(folder.path())?.flatten().flat_map(|file| std::fs::read(file.path())));
         }
@@ -233,8 +233,11 @@ fn an_older_image_that_was_mounted_alone_never_wins() -> Check {
         let (machine, rig) = mount_older_image_alone(&machine, &image)?;
         machine.hardware().unplugged.clear();
         rig.catch_up()?;
-        require!(rig.run(rig.jobs.status()).notes.concat().contains("has newer data"), "the good disk is not named");
-        require!(rig.run(rig.jobs.online(&disk_name(1))).is_err(), "the good disk was taken in");
+        require!(
+            rig.run(rig.admin.status.get()).notes.concat().contains("has newer data"),
+            "the good disk is not named"
+        );
+        require!(rig.run(rig.admin.maintenance.online(&disk_name(1))).is_err(), "the good disk was taken in");
         rig.close()?;
         let both = Rig::open(&machine).map(drop);
         require!(matches!(both, Err(OpenError::Discovery(DiscoveryError::Overtaken { .. }))), "both give {both:?}");
@@ -261,7 +264,7 @@ fn an_older_image_does_not_undo_overwrites_that_a_crash_left_unsealed() -> Check
     state.drives[0] = image;
     let rig = Rig::open(&Machine::new(state))?;
     assert_eq!(rig.health(), Health::Degraded);
-    assert_eq!(rig.run(rig.jobs.if_lost(&disk_name(1)))?.files.count, 1);
+    assert_eq!(rig.run(rig.admin.inquiry.if_lost(&disk_name(1)))?.files.count, 1);
     assert!(rig.read(ino, 0, BLOCK)? == pattern(2, BLOCK));
     rig.catch_up()?;
     assert_eq!(rig.health(), Health::Healthy);

@@ -153,9 +153,9 @@ impl Run {
             self.rig.scrub()?;
         }
         let (rig, path) = (&self.rig, disk_name(old));
-        rig.run(rig.jobs.replace(&path, candidate(&disk_path(new)), None, false, false))?;
+        rig.run(rig.admin.layout.replace(&path, candidate(&disk_path(new)), None, false, false))?;
         rig.catch_up()?;
-        require!(!rig.member_disks().contains(&old), "disk {old} stays: {:?}", rig.run(rig.jobs.status()).work);
+        require!(!rig.member_disks().contains(&old), "disk {old} stays: {:?}", rig.run(rig.admin.status.get()).work);
         let hardware = &mut *self.machine.hardware();
         (hardware.failure, hardware.state.drives[old]) = Default::default();
         Ok(())

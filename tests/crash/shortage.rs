@@ -137,7 +137,7 @@ fn a_file_whose_data_never_found_room_stays_damaged_until_it_is_rewritten() -> C
 #[test]
 fn a_repair_that_cannot_finish_leaves_room_to_work_in_and_status_foretells_it() -> Check {
     let (machine, rig) = pool_on(Filesystem::InPlace, 64, 2)?;
-    let foretells = |rig: &Rig| rig.run(rig.jobs.status()).notes.concat().contains("the other disks would lack");
+    let foretells = |rig: &Rig| rig.run(rig.admin.status.get()).notes.concat().contains("the other disks would lack");
     let ino = rig.make_file("big", &pattern(1, 40 * MIB))?;
     rig.run(rig.pool.sync_all())?;
     assert!(!foretells(&rig));
@@ -149,9 +149,9 @@ fn a_repair_that_cannot_finish_leaves_room_to_work_in_and_status_foretells_it() 
 
     machine.hardware().unplugged = vec![2];
     let rig = Rig::open(&machine)?;
-    let at_risk = rig.run(rig.jobs.status()).chunks_at_risk;
+    let at_risk = rig.run(rig.admin.status.get()).chunks_at_risk;
     rig.catch_up()?;
-    assert!((1..at_risk).contains(&rig.run(rig.jobs.status()).chunks_at_risk));
+    assert!((1..at_risk).contains(&rig.run(rig.admin.status.get()).chunks_at_risk));
     assert!(fill(&rig, "more")?.len() > 2 * MIB);
     Ok(())
 }

@@ -280,9 +280,9 @@ impl Run {
     fn relapse(&mut self, failure: Failure) -> Check {
         self.machine.hardware().failure = None;
         if self.rig.member_disks().contains(&failure.disk) {
-            match self.rig.run(self.rig.jobs.online(&disk_name(failure.disk))) {
+            match self.rig.run(self.rig.admin.maintenance.online(&disk_name(failure.disk))) {
                 // It failed while it was being added, before it had a label.
-                Err(keelfs::jobs::Error::CannotReturn(..)) => {}
+                Err(keelfs::admin::Error::CannotReturn(..)) => {}
                 outcome => outcome?,
             }
         }
@@ -296,9 +296,9 @@ impl Run {
         let members = rig.member_disks();
         if members.len() > 2 {
             let leaving = disk_name(members[self.rng.usize(..members.len())]);
-            rig.run(rig.jobs.remove(&[leaving], false, false))?;
+            rig.run(rig.admin.layout.remove(&[leaving], false, false))?;
         } else {
-            rig.run(rig.jobs.add(&[candidate(&disk_path(rig.spare_disk()?))], None, false))?;
+            rig.run(rig.admin.layout.add(&[candidate(&disk_path(rig.spare_disk()?))], None, false))?;
         }
         rig.catch_up()?;
         require!(rig.member_disks() != members, "the disks are still {members:?}");

@@ -4,15 +4,17 @@ use super::{Check, Edit, pattern, require};
 use crate::sim::{Machine, disk_path};
 use fastrand::Rng;
 use futures_util::FutureExt;
+use keelfs::admin::{self, Admin, Blueprint, Candidate};
 use keelfs::disk::{Lane, Outcome, Pace};
 use keelfs::fs::{self, Changes, Fs, NewNode};
 use keelfs::ids::{ChunkKey, Ino};
 use keelfs::io::{Backend, Host, RealHost, Workers};
-use keelfs::jobs::{self, Blueprint, Candidate, Jobs};
+use keelfs::jobs::Jobs;
 use keelfs::meta::{ChunkRecord, Kind, Listing, Row, decode};
 use keelfs::plan::DiskSet;
 use keelfs::pool::{Access, Incoming, OpenError, Order, Pool, Staged};
 use keelfs::report::{Health, Verdict};
+use keelfs::rescue;
 use keelfs::text::Text;
 use rustix::io::Errno;
 use std::path::{Path, PathBuf};
@@ -41,13 +43,15 @@ fn blueprint(disks: &[PathBuf], copies: u8, chunk_size: usize) -> Blueprint {
 
 pub struct Rig {
     pub fs: Fs,
+    pub admin: Admin,
     pub jobs: Arc<Jobs>,
     pub pool: Arc<Pool>,
 }
 
 impl Rig {
-    fn on(jobs: Arc<Jobs>) -> Rig {
-        Rig { fs: Fs::new(jobs.pool.clone()), pool: jobs.pool.clone(), jobs }
+    fn on(pool: Arc<Pool>) -> Rig {
+        let jobs = Jobs::new(pool.clone());
+        Rig { fs: Fs::new(pool.clone()), admin: Admin::new(&jobs), jobs, pool }
     }
 
     pub fn create_on(host: Arc<dyn Host>, backend: Backend, disks: &[PathBuf], copies: u8) -> Check<Rig> {
@@ -62,12 +66,12 @@ impl Rig {
 
     fn create_as(host: Arc<dyn Host>, backend: Backend, blueprint: &Blueprint) -> Check<Rig> {
         let workers = Workers::start(backend);
-        Ok(Rig::on(workers.block_on(jobs::create(workers.clone(), host, blueprint))?))
+        Ok(Rig::on(workers.block_on(admin::create(workers.clone(), host, blueprint))?))
     }
 
     pub fn open_on(host: Arc<dyn Host>, disks: &[PathBuf], access: Access) -> Result<Rig, OpenError> {
         let workers = Workers::start(Backend::Inline);
-        Ok(Rig::on(Jobs::new(workers.block_on(Pool::open(workers.clone(), host, disks, access))?)))
+        Ok(Rig::on(workers.block_on(Pool::open(workers.clone(), host, disks, access))?))
     }
 
     pub fn create(machine: &Machine, disks: usize, copies: u8) -> Check<Rig> {
@@ -88,7 +92,7 @@ impl Rig {
     }
 
     pub fn health(&self) -> Health {
-        self.run(self.jobs.status()).health
+        self.run(self.admin.status.get()).health
     }
 
     /// Does what a running pool does within a few seconds of syncing its chunks.
@@ -127,7 +131,7 @@ impl Rig {
     }
 
     pub fn set(&self, ino: Ino, key: &str, value: &str) -> Check {
-        Ok(self.run(self.jobs.set(ino, &[(key.into(), value.into())])).map(drop)?)
+        Ok(self.run(self.admin.settings.set(ino, &[(key.into(), value.into())])).map(drop)?)
     }
 
     /// The kernel's reference is dropped at once, so the inode goes with its last name.
@@ -230,7 +234,7 @@ impl Rig {
     }
 
     pub fn scrub(&self) -> Check<Verdict> {
-        Ok(self.run(self.jobs.scrub(&|_, _| ()))?)
+        Ok(self.run(self.admin.work.scrub())?)
     }
 
     /// Every copy matches the one set of checksums, and the metadata is sound and fits together.
@@ -240,7 +244,7 @@ impl Rig {
 
     /// With `dropped_writes`, files may be listed as damaged though all that they hold can be read.
     pub fn require_sound_but_for(&self, dropped_writes: bool) -> Check {
-        let mut verdict = self.run(self.jobs.check(&|_, _| ()))?;
+        let mut verdict = self.run(rescue::check(&self.jobs, &|_, _| ()))?;
         if dropped_writes && self.pool.damaged_files().into_iter().all(|ino| self.contents(ino).is_ok()) {
             verdict.damaged_files.count = 0;
         }

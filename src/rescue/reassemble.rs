@@ -1,7 +1,7 @@
 //! The last resort, with no metadata: putting files together from what their chunk files say of themselves.
 
 use super::Error;
-use super::extract::Skipped;
+use super::skipped::Skipped;
 use crate::disk::{self, Disk, FileName, Geometry, Head, Lane, Members, Outcome, Shared, block_sum};
 use crate::ids::{ChunkKey, Ino};
 use crate::io::{BLOCK, Buffer, Host, Workers};
@@ -115,7 +115,7 @@ impl Destination<'_> {
         match file.and_then(|file| write(&file)) {
             Ok(bytes) => rescued.bytes += bytes,
             Err(cause) => {
-                // A part would pass for the whole, and take the room of the files that follow.
+                // A partial file could be mistaken for a whole one, and would take room from the files that follow.
                 let _ = std::fs::remove_file(path);
                 rescued.refusal = Some(cause);
             }

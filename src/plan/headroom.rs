@@ -1,6 +1,6 @@
 //! The room that repairs need, and the room that they leave to users.
 
-use crate::plan::{self, Cause, DiskView, Inventory, Plan, Urgency};
+use super::{Cause, DiskView, Inventory, Obstacle, Plan, Urgency, count_groups_up_to, usable};
 use crate::units::GIB;
 
 /// What a repair that cannot finish leaves free on a disk.
@@ -11,8 +11,7 @@ fn working_room(disk: &DiskView) -> u64 {
 /// A repair that can finish may take all that it needs. One that cannot would only trade the users' last room for a
 /// few more copies, so this takes that room out of `inventory`, and returns whether to plan again.
 pub fn withhold_working_room(inventory: &mut Inventory, plan: &Plan) -> bool {
-    let lacks_room =
-        |it: &plan::Obstacle| matches!((it.urgency, it.cause), (Urgency::Repair { .. }, Cause::NoRoom { .. }));
+    let lacks_room = |it: &Obstacle| matches!((it.urgency, it.cause), (Urgency::Repair { .. }, Cause::NoRoom { .. }));
     let is_short = plan.obstacles.iter().any(lacks_room);
     for disk in inventory.disks.iter_mut().filter(|_| is_short) {
         disk.room = disk.room.saturating_sub(working_room(disk));
@@ -28,7 +27,7 @@ pub fn shortfall_without_largest(inventory: &Inventory, copies: u8) -> Option<(u
     let mut others = inventory.disks.clone();
     others.remove(largest);
     let groups = others.iter().filter(|disk| disk.standing.is_writable()).map(|disk| disk.group);
-    if copies < 2 || plan::count_groups_up_to(groups, copies.into()) < copies.into() {
+    if copies < 2 || count_groups_up_to(groups, copies.into()) < copies.into() {
         return None;
     }
     let mut held = std::collections::BTreeMap::<_, u64>::new();
@@ -37,7 +36,7 @@ pub fn shortfall_without_largest(inventory: &Inventory, copies: u8) -> Option<(u
     }
     let needed: u64 = inventory.classes.iter().map(|(class, tally)| tally.bytes * u64::from(class.wanted)).sum();
     let space = |disk: &DiskView| disk.room + held.get(&disk.id).copied().unwrap_or(0);
-    let offered = plan::usable(&others, inventory.subcluster_size, copies, space) * u64::from(copies);
+    let offered = usable(&others, inventory.subcluster_size, copies, space) * u64::from(copies);
     needed.checked_sub(offered).filter(|lack| *lack > 0).map(|lack| (largest, lack))
 }
 

@@ -31,7 +31,7 @@ fn grouped(members: &Members, roster: &Roster) -> Vec<String> {
 pub fn notes(members: &Members, roster: &Roster) -> Vec<String> {
     let mut notes: Vec<_> = grouped(members, roster).into_iter().map(|clause| clause + ".").collect();
     // Capped directories on one filesystem have a note of their own.
-    let is_alone = |fellows: &Vec<Arc<Disk>>| fellows.len() == 1;
+    let is_alone = |disks: &Vec<Arc<Disk>>| disks.len() == 1;
     let alone: Vec<_> = members.by_filesystem().into_iter().filter(is_alone).map(|disks| disks[0].id).collect();
     if notes.is_empty() {
         let warn = |clause| format!("{clause} and fail together, but with --size each may hold a copy of a chunk.");
@@ -44,7 +44,7 @@ fn drives_if(member: &Member, counts: bool) -> impl Iterator<Item = &str> {
     member.drives.iter().filter(move |_| counts).map(String::as_str)
 }
 
-/// A lack of groups makes no sense to one who does not know of a shared drive.
+/// Adds the shared drives to an error about too few groups, since the operator may not know of them.
 pub fn explain(members: &Members, roster: &Roster, error: LayoutError) -> Error {
     match (error, grouped(members, roster)) {
         (LayoutError::TooFewGroups { .. } | LayoutError::SubclusterLacksGroups { .. }, sets) if !sets.is_empty() => {

@@ -39,11 +39,11 @@ pub fn pickers<'a>(
 pub struct Quota {
     pub order: Arc<Order>,
     pub crossing: Option<Crossing>,
-    /// Levelling that overshoots would have to be undone.
+    /// It never takes more than `left`, since levelling that overshoots would have to be undone.
     is_strict: bool,
     left: u64,
     share: f64,
-    /// The bytes that it is owed of those that have gone by.
+    /// Its share of the bytes seen so far, less what it has taken.
     credit: f64,
     average_chunk: f64,
 }
@@ -86,7 +86,7 @@ pub struct Picker {
     pub ready: VecDeque<Pick>,
     prefix: Key,
     from: Option<Key>,
-    /// Bytes of the class that have yet to go by.
+    /// Bytes of the class that have not been seen yet.
     unseen: u64,
 }
 

@@ -1,26 +1,37 @@
-//! The commands that steer work and disks without changing which disks the pool has.
+//! `disk mark`, `offline`, `online` and `clear`: changing how a disk is used, while it stays in the pool.
 
-use super::seating::end_removal;
-use super::{Error, Jobs};
+use super::Error;
+use super::lookup::member_at;
 use crate::disk::{self, Condition, Member};
 use crate::events::{Kind, Level};
+use crate::jobs::subclusters::end_removal;
+use crate::jobs::{CommandLock, Mover, Replicas, holdings};
+use crate::pool::Pool;
 use crate::report::Direction;
 use crate::text::Text;
+use std::sync::Arc;
 
-impl Jobs {
-    pub async fn pause(&self, paused: bool) -> Result<(), Error> {
-        self.pool.members.change(|roster| roster.paused = paused).await?;
-        if paused {
-            // Returns once the moves under way have stopped.
-            drop(self.moving.lock().await);
-        }
-        Ok(())
+pub struct Maintenance {
+    pool: Arc<Pool>,
+    commanding: Arc<CommandLock>,
+    mover: Arc<Mover>,
+    replicas: Arc<Replicas>,
+}
+
+impl Maintenance {
+    pub(super) fn new(
+        pool: Arc<Pool>,
+        commanding: Arc<CommandLock>,
+        mover: Arc<Mover>,
+        replicas: Arc<Replicas>,
+    ) -> Maintenance {
+        Maintenance { pool, commanding, mover, replicas }
     }
 
     /// `Normal` also cancels a removal.
     pub async fn mark(&self, disk: &Text, mark: Direction) -> Result<(), Error> {
         let _commanding = self.commanding.lock().await;
-        let member = self.member_at(disk).await?;
+        let member = member_at(&self.pool.members, disk).await?;
         if member.leaving && mark != Direction::Normal {
             return Err(Error::Leaving(member.path));
         }
@@ -39,16 +50,16 @@ impl Jobs {
 
     pub async fn offline(&self, disk: &Text) -> Result<(), Error> {
         let _commanding = self.commanding.lock().await;
-        let (pool, member) = (&self.pool, self.member_at(disk).await?);
+        let (pool, member) = (&self.pool, member_at(&self.pool.members, disk).await?);
         pool.meta.admit().await?;
         let disk = pool.members.disk(member.id);
         let set_offline =
             |offline| pool.members.change(move |roster| roster.edit(member.id, |member| member.offline = offline));
-        // First no new chunk may go there. Only then does a count of what it alone holds stay true.
+        // This keeps new chunks off the disk, so that the count below of what only it holds stays true.
         set_offline(true).await?;
         let _ = disk.unless_hung(pool.sync_all()).await;
-        let (_moving, _replicating) = (self.moving.lock().await, self.replicating.lock().await);
-        let chunks: u64 = self.classes_only_on(&[member.id]).iter().map(|(_, tally)| tally.chunks).sum();
+        let (_moving, _replicating) = (self.mover.lock().await, self.replicas.lock().await);
+        let chunks: u64 = holdings::classes_only_on(pool, &[member.id]).iter().map(|(_, tally)| tally.chunks).sum();
         let hidden = match pool.meta.replicas()[..] {
             _ if chunks > 0 && disk.condition().is_reachable() => Some(format!("{chunks} chunks")),
             [(only, _)] if only == member.id => Some("the metadata".into()),
@@ -66,7 +77,7 @@ impl Jobs {
 
     /// Forgets a disk's errors, and takes it back if they have made it damaged.
     pub async fn clear(&self, path: &Text) -> Result<(), Error> {
-        let (pool, member) = (&self.pool, self.member_at(path).await?);
+        let (pool, member) = (&self.pool, member_at(&self.pool.members, path).await?);
         pool.meta.admit().await?;
         let disk = pool.members.disk(member.id);
         if disk.is_damaged() && !member.offline {
@@ -82,7 +93,7 @@ impl Jobs {
     /// Takes back a disk that is offline, missing or damaged, at the path where it is now.
     pub async fn online(&self, path: &Text) -> Result<(), Error> {
         let _commanding = self.commanding.lock().await;
-        let (members, member) = (&self.pool.members, self.member_at(path).await?);
+        let (members, member) = (&self.pool.members, member_at(&self.pool.members, path).await?);
         self.pool.meta.admit().await?;
         let (disk, refuse) = (members.disk(member.id), |cause: String| Error::CannotReturn(path.clone(), cause));
         match disk.condition() {
@@ -98,7 +109,7 @@ impl Jobs {
         if !found.is(&member, &members.roster()) {
             return Err(refuse("what is there is another disk, or was written apart from this pool".into()));
         }
-        let _replicating = self.replicating.lock().await;
+        let _replicating = self.replicas.lock().await;
         if self.pool.meta.replicas().iter().all(|(id, _)| *id == member.id) {
             // The only replica is in use, and must stay open.
             disk.pardon();

@@ -2,18 +2,23 @@
 
 mod cost;
 
-use super::mover::allows_levelling;
-use super::seating::{groups_in, seat};
-use super::{Error, Jobs, drives};
+use super::forecast::{forecast, seconds_to_copy};
+use super::grouping::{assign_subclusters, groups_in};
+use super::lookup::root_copies;
+use super::{Error, drives};
 use crate::disk::Roster;
 use crate::ids::{Ino, MAX_COPIES};
 use crate::io;
+use crate::jobs::planning::{allows_levelling, make_plan};
+use crate::jobs::{CommandLock, Recopy};
 use crate::plan::{self, DiskView, LayoutError, Round};
+use crate::pool::Pool;
 use crate::report::{Cost, SettingValue};
 use crate::settings::{SETTINGS, Setting, Settings};
 use crate::units::show_size;
 use cost::Estimate;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 const COPIES: &str = "copies";
@@ -21,7 +26,7 @@ const CHUNK_SIZE: &str = "chunk_size";
 const DEFAULT_COPIES: u8 = 2;
 const SUBCLUSTER_SIZE: &str = "subcluster_size";
 /// How long `set` counts files for. Only a dry run waits for them all.
-const COUNTING_PATIENCE: Duration = Duration::from_secs(3);
+const COUNTING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// New values that have passed every check.
 struct Proposal {
@@ -35,9 +40,15 @@ struct Proposal {
     starts_levelling: bool,
 }
 
-impl Jobs {
-    pub(super) async fn root_copies(&self) -> Result<u8, Error> {
-        Ok(self.pool.node(Ino::ROOT).await?.read(|inode| inode.copies))
+pub struct Configuration {
+    pool: Arc<Pool>,
+    commanding: Arc<CommandLock>,
+    recopy: Arc<Recopy>,
+}
+
+impl Configuration {
+    pub(super) fn new(pool: Arc<Pool>, commanding: Arc<CommandLock>, recopy: Arc<Recopy>) -> Configuration {
+        Configuration { pool, commanding, recopy }
     }
 
     pub async fn get(&self, ino: Ino, key: Option<&str>) -> Result<Vec<SettingValue>, Error> {
@@ -102,9 +113,9 @@ impl Jobs {
 
         let (mut views, is_rearranged) = (self.pool.views(&roster), new.subcluster_size != old.subcluster_size);
         if is_rearranged {
-            plan::arrange(&mut views, new.subcluster_size, copies.map_or(self.root_copies().await, Ok)?)
+            plan::arrange(&mut views, new.subcluster_size, copies.map_or(root_copies(&self.pool).await, Ok)?)
                 .map_err(|error| drives::explain(members, &roster, error))?;
-            reseat(&mut roster, &views);
+            replace_subclusters(&mut roster, &views);
         }
         let groups = views.iter().map(|view| groups_in(&views, view.subcluster)).max().unwrap_or(0);
         if let Some(copies) = copies.filter(|copies| usize::from(*copies) > groups) {
@@ -114,19 +125,19 @@ impl Jobs {
         Ok(Proposal { shown, copies, roster, rearranged: is_rearranged.then_some(views), starts_levelling })
     }
 
-    /// The new values with their costs. Files are counted for at most `patience`.
+    /// The new values with their costs. Files are counted for at most `timeout`.
     async fn price(
         &self,
         ino: Ino,
         proposal: &Proposal,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Result<Vec<SettingValue>, Error> {
         let mut lines = self.get(ino, None).await?;
         lines.retain(|line| proposal.shown.contains_key(line.key.as_str()));
         for line in &mut lines {
             line.value.clone_from(&proposal.shown[line.key.as_str()]);
             line.cost = match (line.key.as_str(), proposal.copies) {
-                (COPIES, Some(copies)) => Some(self.cost_of_copies(ino, copies, patience).await?),
+                (COPIES, Some(copies)) => Some(self.cost_of_copies(ino, copies, timeout).await?),
                 (SUBCLUSTER_SIZE, _) if proposal.rearranged.is_some() => {
                     Some(self.cost_of_layout(&proposal.roster).await)
                 }
@@ -136,21 +147,21 @@ impl Jobs {
         Ok(lines)
     }
 
-    async fn cost_of_copies(&self, ino: Ino, copies: u8, patience: Option<Duration>) -> Result<Cost, Error> {
+    async fn cost_of_copies(&self, ino: Ino, copies: u8, timeout: Option<Duration>) -> Result<Cost, Error> {
         let mut estimate = Estimate::new(self.pool.node(ino).await?.read(|inode| inode.copies), copies);
-        match patience {
-            Some(patience) => drop(io::within(patience, estimate.walk(&self.pool, ino)).await),
+        match timeout {
+            Some(timeout) => drop(io::within(timeout, estimate.walk(&self.pool, ino)).await),
             None => estimate.walk(&self.pool, ino).await?,
         }
         let mut views = self.pool.views(&self.pool.members.roster());
         views.retain(|view| view.standing.is_writable());
         let cost = estimate.conclude(views.iter().map(|view| view.room).sum());
-        Ok(Cost { estimated_seconds: self.seconds_to_copy(cost.bytes_to_copy, &views), ..cost })
+        Ok(Cost { estimated_seconds: seconds_to_copy(&self.pool.members, cost.bytes_to_copy, &views), ..cost })
     }
 
     async fn cost_of_layout(&self, roster: &Roster) -> Cost {
-        let (inventory, plan) = self.plan(self.pool.snapshot(roster), Round::Exact).await;
-        let change = self.forecast(roster, &inventory, &plan, Vec::new());
+        let (inventory, plan) = make_plan(&self.pool, self.pool.snapshot(roster), Round::Exact).await;
+        let change = forecast(&self.pool.members, roster, &inventory, &plan, Vec::new());
         let (bytes_to_copy, estimated_seconds) = (change.bytes_to_move, change.estimated_seconds);
         Cost { bytes_to_copy, estimated_seconds, notes: change.notes, ..Cost::default() }
     }
@@ -164,22 +175,22 @@ impl Jobs {
     pub async fn set(&self, ino: Ino, values: &[(String, String)]) -> Result<Vec<SettingValue>, Error> {
         let _commanding = self.commanding.lock().await;
         let (node, proposal) = (self.pool.node(ino).await?, self.propose(ino, values).await?);
-        let lines = self.price(ino, &proposal, Some(COUNTING_PATIENCE)).await?;
+        let lines = self.price(ino, &proposal, Some(COUNTING_TIMEOUT)).await?;
         if let Some(copies) = proposal.copies {
-            self.set_copies(&node, copies).await?;
+            self.recopy.set_copies(&node, copies).await?;
         }
         let record = self.pool.members.change(|now| {
             now.settings = proposal.roster.settings;
             now.exact_round |= proposal.starts_levelling;
-            proposal.rearranged.inspect(|views| reseat(now, views));
+            proposal.rearranged.inspect(|views| replace_subclusters(now, views));
         });
         record.await?;
         Ok(lines)
     }
 }
 
-fn reseat(roster: &mut Roster, views: &[DiskView]) {
-    seat(roster, views);
+fn replace_subclusters(roster: &mut Roster, views: &[DiskView]) {
+    assign_subclusters(roster, views);
     (roster.vacancies, roster.dissolving) = Default::default();
 }
 

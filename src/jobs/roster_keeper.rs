@@ -1,15 +1,32 @@
 //! Keeping the roster true, and taking back disks that return.
 
-use super::{Again, Job, Jobs};
+use super::board::Board;
+use super::command_lock::CommandLock;
+use super::holdings;
+use super::job::{Again, Bells, Job};
+use super::situation::Situation;
 use crate::disk::{self, Condition, DiscoveryError, Member, Outcome};
 use crate::events::{Event, Kind};
+use crate::pool::Pool;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// How often a missing disk is looked for, and a grace period checked.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
-impl Jobs {
-    pub(super) async fn keep_roster(&self) -> Again {
+pub struct RosterKeeper {
+    pool: Arc<Pool>,
+    board: Arc<Board>,
+    commanding: Arc<CommandLock>,
+    bells: Arc<Bells>,
+}
+
+impl RosterKeeper {
+    pub fn new(pool: Arc<Pool>, board: Arc<Board>, commanding: Arc<CommandLock>, bells: Arc<Bells>) -> RosterKeeper {
+        RosterKeeper { pool, board, commanding, bells }
+    }
+
+    pub async fn step(&self) -> Again {
         let members = &self.pool.members;
         if members.has_news() {
             members.change(|_| ()).await?;
@@ -23,7 +40,7 @@ impl Jobs {
                 }
                 Condition::Hung => is_waiting = true,
                 // Nothing needs it any more, and it cannot be unmounted while it is held.
-                Condition::Damaged if !self.is_needed(member.id) => {
+                Condition::Damaged if !holdings::is_needed(&self.pool, member.id) => {
                     let _commanding = self.commanding.lock().await;
                     if disk.is_damaged() && !members.roster().member(member.id).is_some_and(|member| member.leaving) {
                         disk.detach().await;
@@ -32,9 +49,10 @@ impl Jobs {
                 _ => {}
             }
         }
-        if is_waiting && self.board.lock().situation != self.situation() {
-            self.bells[Job::Mover as usize].ring();
-            self.bells[Job::Replicas as usize].ring();
+        // The end of a grace period wakes no job by itself.
+        if is_waiting && !self.board.is_planned_for(&Situation::of(&self.pool)) {
+            self.bells.ring(Job::Mover);
+            self.bells.ring(Job::Replicas);
         }
         Ok(is_waiting.then_some(LOOK_AGAIN))
     }
@@ -50,7 +68,7 @@ impl Jobs {
             };
             copies.extend(probe.ok().filter(|found| found.is(member, &members.roster())));
         }
-        // Stable, so that of two names for one folder the one that it had stays.
+        // The sort is stable, so a folder that is found under two paths keeps the path that it had.
         copies.sort_by_key(|found| std::cmp::Reverse(found.recency()));
         let Some((found, others)) = copies.split_first() else { return Ok(false) };
         let _commanding = self.commanding.lock().await;
@@ -59,7 +77,7 @@ impl Jobs {
         if disk.condition() != Condition::Absent || !found.folder.try_lock().unwrap_or(false) {
             return Ok(false);
         }
-        // The same folder under another name is locked now. A copy of it is not.
+        // Another path to the same folder cannot be locked now, so one that can be is a clone of the disk.
         for older in others.iter().filter(|other| other.folder.try_lock().unwrap_or(false)) {
             let (older, newer) = (older.path.clone(), found.path.clone());
             members.shared.events.record(Event::error(Kind::Disk, DiscoveryError::Twins { older, newer }.to_string()));

@@ -1,13 +1,12 @@
 //! Carrying out transfers: how many moves go at once, and when their syncs are batched.
 
-use super::Jobs;
-use super::board::Situation;
 use super::picker::{Pick, Picker, Quota};
 use crate::disk::{Fault, Outcome};
 use crate::ids::{ChunkKey, DiskId, SubclusterId};
 use crate::io::{self, Latch};
+use crate::jobs::Board;
 use crate::plan::{Crossing, difference};
-use crate::pool::{Order, Staged};
+use crate::pool::{Order, Pool, Staged};
 use crate::report::WorkKind;
 use crate::settings::{Mode, Settings};
 use crate::units::MIB;
@@ -28,7 +27,7 @@ const QUEUED_ON_DESTINATION: usize = 6;
 /// Classes that are being worked through at one time.
 const OPEN_CLASSES: usize = 256;
 const MOST_COPYING: usize = 128;
-const LOOK_UP_EVERY: Duration = Duration::from_millis(250);
+const CHECK_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Resource {
@@ -85,10 +84,10 @@ enum Event {
 
 /// One pass over the transfers of one urgency.
 pub struct Run<'a> {
-    jobs: &'a Arc<Jobs>,
+    pool: &'a Arc<Pool>,
+    board: &'a Board,
     kind: WorkKind,
     mode: Mode,
-    situation: Situation,
     cancel: Arc<Latch>,
     pickers: VecDeque<Picker>,
     /// Chunks that could not be moved, which are not tried again in this situation.
@@ -106,10 +105,10 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(
-        jobs: &'a Arc<Jobs>,
+        pool: &'a Arc<Pool>,
+        board: &'a Board,
         kind: WorkKind,
         mode: Mode,
-        situation: Situation,
         cancel: Arc<Latch>,
         pickers: Vec<Picker>,
         failed: &'a mut BTreeMap<ChunkKey, Fault>,
@@ -117,10 +116,10 @@ impl<'a> Run<'a> {
         let (running, taken, staged, now) = (FuturesUnordered::new(), BTreeMap::new(), Vec::new(), Instant::now());
         let pickers = pickers.into();
         Run {
-            jobs,
+            pool,
+            board,
             kind,
             mode,
-            situation,
             cancel,
             pickers,
             failed,
@@ -136,33 +135,33 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Returns how many chunks it moved. It ends early if the situation changes, or `is_overtaken` by other work.
-    pub async fn go(mut self, is_overtaken: impl Fn() -> bool) -> Outcome<u64> {
+    /// Returns how many chunks it moved. It ends early once `is_outdated` says that a new plan is needed.
+    pub async fn go(mut self, is_outdated: impl Fn() -> bool) -> Outcome<u64> {
         let (mut looked, mut outcome) = (Instant::now(), Ok(()));
         loop {
-            if looked.elapsed() >= LOOK_UP_EVERY {
+            if looked.elapsed() >= CHECK_EVERY {
                 looked = Instant::now();
-                if self.jobs.situation() != self.situation || is_overtaken() {
+                if is_outdated() {
                     self.cancel.set();
                 }
             }
-            if self.cancel.is_set() || self.jobs.pool.stopping.is_set() || outcome.is_err() {
+            if self.cancel.is_set() || self.pool.stopping.is_set() || outcome.is_err() {
                 self.cancel.set();
                 self.pickers.clear();
             }
             outcome = outcome.and(self.start_moves().await);
             self.start_switch();
             if self.running.is_empty() && self.pickers.is_empty() {
-                self.jobs.pool.set_busy(Default::default());
+                self.pool.set_busy(Default::default());
                 return outcome.map(|()| self.moved);
             }
-            let patience = self
+            let timeout = self
                 .not_before
                 .checked_duration_since(Instant::now())
-                .map_or(LOOK_UP_EVERY, |rest| rest.min(LOOK_UP_EVERY));
+                .map_or(CHECK_EVERY, |rest| rest.min(CHECK_EVERY));
             if self.running.is_empty() {
-                io::sleep(patience).await;
-            } else if let Some(Some(event)) = io::within(patience, self.running.next()).await {
+                io::sleep(timeout).await;
+            } else if let Some(Some(event)) = io::within(timeout, self.running.next()).await {
                 self.handle(event);
             }
         }
@@ -170,13 +169,13 @@ impl<'a> Run<'a> {
 
     /// Goes round the open classes for as long as one of them can start a move.
     async fn start_moves(&mut self) -> Outcome {
-        let (settings, mut refusals) = (self.jobs.pool.members.shared.settings(), 0);
+        let (settings, mut refusals) = (self.pool.members.shared.settings(), 0);
         while refusals < self.pickers.len().min(OPEN_CLASSES)
             && self.staged.len() < 2 * BATCH_SIZE
             && Instant::now() >= self.not_before
             && let Some(mut picker) = self.pickers.pop_front()
         {
-            picker.refill(&self.jobs.pool.meta, |key| self.failed.contains_key(&key)).await?;
+            picker.refill(&self.pool.meta, |key| self.failed.contains_key(&key)).await?;
             let Some(&pick) = picker.ready.front() else { continue };
             if self.try_start(pick, &picker.quotas[pick.quota], &settings) {
                 picker.ready.pop_front();
@@ -206,10 +205,10 @@ impl<'a> Run<'a> {
                 .taken
                 .keys()
                 .filter_map(|resource| if let Resource::Disk(disk) = resource { Some(*disk) } else { None });
-            self.jobs.pool.set_busy(disks.collect());
+            self.pool.set_busy(disks.collect());
         }
-        let (pool, order, started) = (self.jobs.pool.clone(), quota.order.clone(), Instant::now());
-        self.running.push(Box::pin(self.jobs.pool.workers.launch(async move {
+        let (pool, order, started) = (self.pool.clone(), quota.order.clone(), Instant::now());
+        self.running.push(Box::pin(self.pool.workers.launch(async move {
             let outcome = pool.stage(pick.key, &order).await.map(|staged| staged.map(Box::new));
             Event::Staged { pick, order, needs, took: started.elapsed(), outcome }
         })));
@@ -223,8 +222,8 @@ impl<'a> Run<'a> {
             return;
         }
         self.is_switching = true;
-        let (pool, staged) = (self.jobs.pool.clone(), std::mem::take(&mut self.staged));
-        self.running.push(Box::pin(self.jobs.pool.workers.launch(async move {
+        let (pool, staged) = (self.pool.clone(), std::mem::take(&mut self.staged));
+        self.running.push(Box::pin(self.pool.workers.launch(async move {
             let switched = pool.switch(staged).await;
             // A failure here is the metadata's, which the next step meets too.
             let _ = pool.collect_garbage(None).await;
@@ -242,7 +241,7 @@ impl<'a> Run<'a> {
                 (self.copying, self.memory) = (self.copying - 1, self.memory - pick.bytes);
                 if self.mode == Mode::Slow {
                     self.not_before =
-                        Instant::now() + rest_after(took, self.jobs.pool.members.shared.settings().utilization);
+                        Instant::now() + rest_after(took, self.pool.members.shared.settings().utilization);
                 }
                 match outcome {
                     Ok(Some(staged)) => {
@@ -276,9 +275,7 @@ impl<'a> Run<'a> {
             self.staged_since = Instant::now();
         }
         self.staged.push(staged);
-        let board = &mut *self.jobs.board.lock();
-        board.moved += bytes;
-        board.work.entry(self.kind).or_default().advance(bytes);
+        self.board.note_moved(self.kind, bytes);
     }
 }
 

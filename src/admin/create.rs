@@ -1,13 +1,12 @@
 //! Making a pool.
 
 use super::newcomer::{self, Candidate, Cap};
-use super::replicas::{Step, next_step};
-use super::{Error, Jobs, drives, seating};
+use super::{Error, drives, grouping};
 use crate::disk::{Gathering, Geometry, Members, Outcome, Roster, Shared};
 use crate::ids::{DiskId, Ino, MAX_COPIES};
 use crate::io::{Host, Workers};
 use crate::meta::{Inode, Kind, Meta};
-use crate::plan;
+use crate::plan::{self, ReplicaStep};
 use crate::pool::{self, Pool};
 use crate::settings::{Setting, Settings};
 use crate::units::unix_now;
@@ -22,7 +21,7 @@ pub struct Blueprint {
 }
 
 /// Returns the new pool, open. A refusal leaves every disk as it was.
-pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blueprint) -> Result<Arc<Jobs>, Error> {
+pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blueprint) -> Result<Arc<Pool>, Error> {
     if !(1..=MAX_COPIES).contains(&blueprint.copies) {
         return Err(Error::Copies(blueprint.copies.to_string()));
     }
@@ -42,19 +41,19 @@ pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blue
     roster.members = newcomers.iter().map(|newcomer| newcomer.member.clone()).collect();
     roster.next_disk = DiskId(newcomers.len() as u16);
     let mut views = pool::views(&members, &roster);
-    newcomer::imagine(&mut views, &newcomers);
+    newcomer::fill_in_views(&mut views, &newcomers);
     plan::arrange(&mut views, blueprint.subcluster_size, blueprint.copies)
         .map_err(|error| drives::explain(&members, &roster, error))?;
-    seating::seat(&mut roster, &views);
+    grouping::assign_subclusters(&mut roster, &views);
     let mut replicas = Vec::new();
-    while let Some(Step::Add(disk)) = next_step(&views, &replicas, 0, blueprint.copies) {
+    while let Some(ReplicaStep::Add(disk)) = plan::next_replica_step(&views, &replicas, 0, blueprint.copies) {
         replicas.push((disk, false));
     }
     roster.replicas = replicas.into_iter().map(|(disk, _)| disk).collect();
 
     newcomer::enrol(&members, &newcomers, &roster).await?;
-    match furnish(&members, roster, blueprint.copies).await {
-        Ok(pool) => Ok(Jobs::new(pool)),
+    match initialize(&members, roster, blueprint.copies).await {
+        Ok(pool) => Ok(pool),
         Err(fault) => {
             for disk in members.disks() {
                 let _ = Meta::remove_files(&disk).await;
@@ -65,7 +64,8 @@ pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blue
     }
 }
 
-async fn furnish(members: &Arc<Members>, roster: Roster, copies: u8) -> Outcome<Arc<Pool>> {
+/// Writes the roster, and metadata with an empty root directory.
+async fn initialize(members: &Arc<Members>, roster: Roster, copies: u8) -> Outcome<Arc<Pool>> {
     let replicas = roster.replicas.clone();
     members.change(|empty| *empty = roster).await?;
     members.begin_session().await?;

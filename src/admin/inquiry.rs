@@ -1,37 +1,36 @@
-//! Questions about where data is.
+//! `status --if-lost` and `locate`: questions about where data is.
 
-use super::{Error, Jobs};
-use crate::disk::{self, FOLDER, FileName, Member};
+use super::Error;
+use super::lookup::member_at;
+use crate::disk::{FOLDER, FileName};
 use crate::ids::{DiskId, Ino};
 use crate::io::BLOCK;
+use crate::jobs::{holdings, paths};
 use crate::meta::{Body, Kind};
+use crate::pool::Pool;
 use crate::report::{ChunkLocation, Location, Loss};
 use crate::text::Text;
+use std::sync::Arc;
 
-impl Jobs {
-    /// The member at a path: as recorded, or by its label if the disk is there under another name.
-    pub(super) async fn member_at(&self, path: &Text) -> Result<Member, Error> {
-        let (members, roster) = (&self.pool.members, self.pool.members.roster());
-        // A dead disk and its successor may have had the same path. The older is the one that needs commands.
-        if let Some(member) = roster.members.iter().find(|member| member.path.to_path() == path.to_path()) {
-            return Ok(member.clone());
-        }
-        let found = disk::probe(&members.shared, &members.host, &path.to_path()).await.ok();
-        let member =
-            roster.members.iter().find(|member| found.as_ref().is_some_and(|found| found.label.disk == member.uuid));
-        member.cloned().ok_or_else(|| Error::NotMember(path.clone()))
+pub struct Inquiry {
+    pool: Arc<Pool>,
+}
+
+impl Inquiry {
+    pub(super) fn new(pool: Arc<Pool>) -> Inquiry {
+        Inquiry { pool }
     }
 
     pub async fn if_lost(&self, disk: &Text) -> Result<Loss, Error> {
-        let member = self.member_at(disk).await?;
+        let member = member_at(&self.pool.members, disk).await?;
         let _ = self.pool.sync_all().await;
-        let lost = self.classes_only_on(&[member.id]);
+        let lost = holdings::classes_only_on(&self.pool, &[member.id]);
         let bytes_lost = lost.iter().map(|(_, tally)| tally.bytes).sum();
-        let held: u64 = self.classes_on(member.id).iter().map(|(_, tally)| tally.bytes).sum();
+        let held: u64 = holdings::classes_on(&self.pool, member.id).iter().map(|(_, tally)| tally.bytes).sum();
         Ok(Loss {
             chunks_lost: lost.iter().map(|(_, tally)| tally.chunks).sum(),
             bytes_lost,
-            files: self.name_files(&self.files_only_on(&[member.id]).await?).await,
+            files: paths::name_files(&self.pool, &holdings::files_only_on(&self.pool, &[member.id]).await?).await,
             bytes_to_repair: held.saturating_sub(bytes_lost),
             metadata_replicas_left: self.pool.meta.replicas().iter().filter(|(disk, _)| *disk != member.id).count()
                 as u64,
@@ -45,7 +44,7 @@ impl Jobs {
             return Err(Error::NotAFile);
         }
         if !pool.is_read_only() {
-            // Recent writes have no place until then. A file that cannot be synced is still somewhere.
+            // Recent writes are on no disk until they are synced. If that fails, the older data is still reported.
             let _ = (pool.pack_all().await, pool.sync(&node, true).await);
         }
         let inode = node.attributes().inode;

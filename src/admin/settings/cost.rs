@@ -23,7 +23,7 @@ impl Estimate {
         Estimate { copies, most_before: before, cost: Cost { partial: true, ..Cost::default() }, links: HashMap::new() }
     }
 
-    /// What has been counted stays counted if this is given up.
+    /// If this is cancelled, the estimate keeps what was counted, and stays marked as partial.
     pub async fn walk(&mut self, pool: &Pool, top: Ino) -> Outcome {
         let (top, mut directories) = (pool.node(top).await?.attributes(), Vec::new());
         match top.inode.kind {

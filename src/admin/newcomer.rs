@@ -145,8 +145,8 @@ fn least_size(geometry: Geometry) -> u64 {
     OVERHEAD + geometry.chunk_size()
 }
 
-/// Disks that are not yet enrolled would pass for missing, so this fills in their views, which are the last.
-pub fn imagine(views: &mut [DiskView], newcomers: &[Newcomer]) {
+/// Completes the last of `views`, which are those of `newcomers`. Until they are enrolled they would look missing.
+pub fn fill_in_views(views: &mut [DiskView], newcomers: &[Newcomer]) {
     for (view, Newcomer { usage, .. }) in views.iter_mut().rev().zip(newcomers.iter().rev()) {
         (view.standing, view.capacity, view.used, view.room) =
             (Standing::Active, usage.capacity, usage.used, usage.room());
@@ -157,7 +157,8 @@ pub fn imagine(views: &mut [DiskView], newcomers: &[Newcomer]) {
 pub async fn enrol(members: &Members, newcomers: &[Newcomer], roster: &Roster) -> Result<(), Error> {
     for (done, newcomer) in newcomers.iter().enumerate() {
         let directory = newcomer.directory.clone();
-        // It shows that the disk takes writes. With no members, it neither makes a pool nor stands in the way of one.
+        // Writing a label tests that the disk takes writes. This one lists no members, so if a crash leaves it behind,
+        // it is not taken for a pool and the disk can be added again.
         let label = Label { disk: newcomer.member.uuid, roster: Roster { pool: roster.pool, ..Roster::default() } };
         let make = move || {
             directory

@@ -1,11 +1,8 @@
 //! Copying a pool's tree out of whatever disks survive, with no mount and no write to them.
 
-mod skipped;
-
-pub(super) use skipped::Skipped;
-
 use super::Error;
 use super::reassemble::{gather, reassemble, reassemble_unlisted};
+use super::skipped::Skipped;
 use crate::disk::{Fault, Outcome};
 use crate::ids::Ino;
 use crate::io::{BLOCK, Host, Workers};
@@ -42,7 +39,7 @@ pub fn extract(
     if std::fs::read_dir(into).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(refuse(ErrorKind::DirectoryNotEmpty.into()));
     }
-    // Caught, a limit on the size of files fails one write. Otherwise it ends the process.
+    // With this signal caught, a limit on file size fails one write instead of ending the process.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
     let pool = match workers.block_on(Pool::open(
         workers.clone(),
@@ -201,7 +198,7 @@ impl Copier<'_> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let (file, bytes_before) = (fs::openat(directory, name, flags, Mode::RUSR | Mode::WUSR)?, self.report.bytes);
         let is_whole = self.copy_contents(node, &file.into()).inspect_err(|_| {
-            // A part would pass for the whole, and take the room of the files that follow.
+            // A partial file could be mistaken for a whole one, and would take room from the files that follow.
             let _ = fs::unlinkat(directory, name, AtFlags::empty());
             self.report.bytes = bytes_before;
         })?;
@@ -211,7 +208,7 @@ impl Copier<'_> {
         Ok(())
     }
 
-    /// Holes stay holes, and so does what is lost. Returns whether nothing was.
+    /// Holes stay holes, and lost blocks become holes. Returns whether no block was lost.
     fn copy_contents(&mut self, node: &Node, file: &File) -> Written<bool> {
         let (mut offset, mut is_whole) = (0, true);
         file.set_len(node.attributes().inode.size)?;

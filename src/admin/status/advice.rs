@@ -1,18 +1,16 @@
 //! What a status means, in sentences, and the command to run next.
 
-use super::seating::count_groups;
-use super::{Jobs, drives, headroom};
+use crate::admin::drives;
+use crate::admin::grouping::count_groups;
 use crate::disk::{Disk, Member};
+use crate::jobs::{has_lost_files, metadata_failure};
+use crate::plan::{self, Uneven};
+use crate::pool::Pool;
 use crate::report::{DiskState, DiskStatus, IoMode, Status, WorkKind};
 use crate::units::show_size;
 
 /// A note, and the command that it calls for.
 type Advice = (String, Option<String>);
-
-pub fn sentence(clause: &str) -> String {
-    let mut letters = clause.trim_end_matches('.').chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
-}
 
 fn about(disk: &DiskStatus, device: &Disk) -> Option<Advice> {
     let path = &disk.path;
@@ -43,9 +41,16 @@ fn about(disk: &DiskStatus, device: &Disk) -> Option<Advice> {
     Some((format!("{path} {what}."), Some(command)))
 }
 
-impl Jobs {
+pub struct Advisor<'a> {
+    pub pool: &'a Pool,
+    pub lacks_replicas: bool,
+    /// Why the last plan could not make usage equal.
+    pub limit: Option<Uneven>,
+}
+
+impl Advisor<'_> {
     /// Fills in the notes and the next command.
-    pub(super) fn advise(&self, status: &mut Status) {
+    pub fn advise(&self, status: &mut Status) {
         let mut advice = self.troubles(status);
         advice.extend(self.remarks(status).into_iter().map(|remark| (remark, None)));
         let is_busy = status.work.iter().any(|work| work.kind != WorkKind::Scrub && work.stuck.is_none());
@@ -58,7 +63,7 @@ impl Jobs {
     fn troubles(&self, status: &Status) -> Vec<Advice> {
         let calling_for = |command: &str, note: &str| (note.into(), Some(command.into()));
         let mut advice = Vec::new();
-        if let Some(fault) = self.metadata_failure() {
+        if let Some(fault) = metadata_failure(self.pool) {
             let note = format!(
                 "No disk can take the metadata ({fault}), so nothing can be changed. Mend the disks and mount again."
             );
@@ -88,11 +93,11 @@ impl Jobs {
                 None,
             ));
         }
-        for disk in self.pool.members.disks().iter().filter(|disk| self.has_lost_files(disk)) {
+        for disk in self.pool.members.disks().iter().filter(|disk| has_lost_files(self.pool, disk)) {
             let note = format!("Files were deleted from .keelfs on {}. Stop whatever deletes there.", disk.path());
             advice.push((note, None));
         }
-        if self.lacks_replicas() {
+        if self.lacks_replicas {
             advice.push(("The metadata lacks a sound replica.".into(), None));
         }
         if let chunks @ 1.. = status.chunks_unavailable {
@@ -128,19 +133,18 @@ impl Jobs {
             ));
         }
         let roster = self.pool.members.roster();
-        if let Some((largest, lack)) = headroom::shortfall_without_largest(&self.pool.snapshot(&roster), status.copies)
+        if let Some((largest, lack)) = plan::shortfall_without_largest(&self.pool.snapshot(&roster), status.copies)
             && status.chunks_at_risk == 0
         {
             let (path, lack) = (&roster.members[largest].path, show_size(lack));
             remarks.push(format!("If {path} died, the other disks would lack {lack} to make its copies again."));
         }
-        let limit = self.board.lock().limit;
-        remarks.extend(limit.map(|limit| limit.describe(|disk| self.pool.members.disk(disk).path().to_string())));
+        remarks.extend(self.limit.map(|limit| limit.describe(|disk| self.pool.members.disk(disk).path().to_string())));
         remarks.extend(drives::notes(&self.pool.members, &self.pool.members.roster()));
-        for fellows in self.pool.members.by_filesystem().iter().filter(|fellows| fellows.len() > 1) {
-            let names = match &fellows[..] {
+        for disks in self.pool.members.by_filesystem().iter().filter(|disks| disks.len() > 1) {
+            let names = match &disks[..] {
                 [first, second] => format!("{} and {}", first.path(), second.path()),
-                _ => format!("{} and {} other disks", fellows[0].path(), fellows.len() - 1),
+                _ => format!("{} and {} other disks", disks[0].path(), disks.len() - 1),
             };
             remarks.push(format!("{names} are on one filesystem, and fail together."));
         }

@@ -1,0 +1,59 @@
+//! Verifying a pool that is not mounted.
+
+use super::Error;
+use crate::disk::{Lane, Outcome, Pace};
+use crate::ids::Ino;
+use crate::jobs::{Assessment, Jobs, describe_damaged_replica, is_out};
+use crate::meta::{Entry, Inode, Listing, Meta, Row, decode};
+use crate::report::{Health, Verdict};
+
+const LANE: Lane = Lane::Background(Pace::Unyielding);
+const FAULTS_TOLD: usize = 20;
+
+/// Mends what it can if the pool is open for writing.
+pub async fn check(jobs: &Jobs, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict, Error> {
+    let mut verdict = jobs.scrub.verify_all(progress).await?;
+    let (before, opened) = (assess(jobs).await, jobs.pool.meta.replicas());
+    for disk in &before.disks {
+        if is_out(disk) {
+            verdict.faults.push(format!("{} is {}.", disk.path, disk.state));
+        } else if disk.metadata && opened.iter().all(|(id, _)| *id != disk.id) {
+            verdict.faults.push(describe_damaged_replica(&disk.path));
+        }
+    }
+    if before.chunks.at_risk > 0 {
+        verdict.faults.push(format!("{} chunks lack a copy.", before.chunks.at_risk));
+    }
+    let broken_names = check_names(&jobs.pool.meta).await?;
+    if !jobs.pool.is_read_only() {
+        jobs.catch_up().await?;
+        let after = assess(jobs).await;
+        verdict.mended &= broken_names.is_empty() && (after.health != Health::Degraded || !after.lacks_redundancy);
+    }
+    verdict.faults.extend(broken_names);
+    Ok(verdict)
+}
+
+async fn assess(jobs: &Jobs) -> Assessment {
+    jobs.health.refresh_disks().await;
+    // The copies that the root asks for count toward the replicas wanted only once it is loaded.
+    let _root = jobs.pool.node(Ino::ROOT).await;
+    jobs.health.assess(jobs.pool.damaged_files().len() as u64)
+}
+
+/// Checksums show that the rows are as they were written. This shows that they fit together.
+async fn check_names(meta: &Meta) -> Outcome<Vec<String>> {
+    let mut faults = Vec::new();
+    let mut listings = meta.scan(Row::Listing.key()).in_lane(LANE);
+    while faults.len() < FAULTS_TOLD
+        && let Some((key, listing)) = listings.next().await?
+    {
+        let (Listing { ino, kind, name }, [directory, position]) = (decode(&listing)?, key.tail()?);
+        let entry = meta.get::<Entry>(Row::Name.of(Ino(directory)).bytes(&name)).await?;
+        let inode = meta.get::<Inode>(Row::Inode.of(ino)).await?;
+        if entry != Some(Entry { ino, position }) || inode.is_none_or(|inode| inode.kind != kind || inode.links == 0) {
+            faults.push(format!("Entry {position} of directory {directory} does not match inode {ino}."));
+        }
+    }
+    Ok(faults)
+}
