@@ -89,10 +89,18 @@ impl BlockSet {
     }
 }
 
+impl FromIterator<Run> for BlockSet {
+    fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> BlockSet {
+        let mut set = BlockSet::default();
+        runs.into_iter().for_each(|run| set.insert(run));
+        set
+    }
+}
+
 /// Takes runs in any order, so that no stored bytes can break the type's rule.
 impl From<SmallVec<Run, 2>> for BlockSet {
     fn from(runs: SmallVec<Run, 2>) -> BlockSet {
-        BlockSet::default().with(&BlockSet(runs))
+        runs.into_iter().collect()
     }
 }
 

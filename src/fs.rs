@@ -21,8 +21,9 @@ pub use rename::Rename;
 pub use xattrs::XattrWrite;
 
 use crate::disk::Fault;
+use crate::file::{Attributes, Node};
 use crate::ids::Ino;
-use crate::pool::{Attributes, Node, Pool};
+use crate::pool::Pool;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use std::sync::Arc;
@@ -46,9 +47,9 @@ impl Fs {
     }
 
     async fn node(&self, ino: Ino) -> Result<Arc<Node>> {
-        match self.pool.node(ino).await {
+        match self.pool.files.nodes.get(ino).await {
             Ok(node) if !node.is_deleted() => Ok(node),
-            Ok(_) | Err(Fault::Vanished) => Err(Errno::STALE),
+            Ok(_) | Err(Fault::NoSuchInode) => Err(Errno::STALE),
             Err(fault) => Err(fault.into()),
         }
     }
@@ -60,6 +61,6 @@ impl Fs {
     /// Comes before any change that takes more space in the metadata.
     async fn admit_growth(&self) -> Result {
         self.pool.meta.admit().await?;
-        Ok(self.pool.require_metadata_room().await?)
+        Ok(self.pool.files.room.require_metadata_room().await?)
     }
 }

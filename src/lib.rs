@@ -16,6 +16,10 @@ pub mod jobs;
 
 pub mod pool;
 
+pub mod file;
+
+pub mod store;
+
 pub mod meta;
 
 pub mod disk;

@@ -7,7 +7,7 @@ use crate::ids::{DiskId, Ino, MAX_COPIES};
 use crate::io::{Host, Workers};
 use crate::meta::{Inode, Kind, Meta};
 use crate::plan::{self, ReplicaStep};
-use crate::pool::{self, Pool};
+use crate::pool::Pool;
 use crate::settings::{Setting, Settings};
 use crate::units::unix_now;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blue
 
     roster.members = newcomers.iter().map(|newcomer| newcomer.member.clone()).collect();
     roster.next_disk = DiskId(newcomers.len() as u16);
-    let mut views = pool::views(&members, &roster);
+    let mut views = crate::store::views(&members, &roster);
     newcomer::fill_in_views(&mut views, &newcomers);
     plan::arrange(&mut views, blueprint.subcluster_size, blueprint.copies)
         .map_err(|error| drives::explain(&members, &roster, error))?;
@@ -69,13 +69,14 @@ async fn initialize(members: &Arc<Members>, roster: Roster, copies: u8) -> Outco
     let replicas = roster.replicas.clone();
     members.change(|empty| *empty = roster).await?;
     members.begin_session().await?;
-    let pool = Pool::on(members.clone(), Meta::create(members.clone(), &replicas).await?).await?;
+    let pool =
+        Pool::on(&crate::store::Context::new(members.clone(), Meta::create(members.clone(), &replicas).await?)).await?;
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let (kind, parent) = (Kind::Directory, Ino::ROOT);
     let root = Inode { kind, permissions: 0o755, links: 2, uid, gid, parent, copies, ..Inode::born_now() };
     {
         let mut transaction = pool.meta.begin();
-        pool.create_node(&mut transaction, root, &[]);
+        pool.files.nodes.create(&mut transaction, root, &[]);
         transaction.count(|counters| counters.oldest_verified = unix_now());
     }
     pool.meta.flush_all().await?;

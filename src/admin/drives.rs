@@ -3,7 +3,7 @@
 use super::Error;
 use crate::disk::{Disk, Member, Members, Roster};
 use crate::plan::{LayoutError, isolation_groups};
-use crate::pool::isolating_drives;
+use crate::store::isolating_drives;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

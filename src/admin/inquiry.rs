@@ -23,7 +23,7 @@ impl Inquiry {
 
     pub async fn if_lost(&self, disk: &Text) -> Result<Loss, Error> {
         let member = member_at(&self.pool.members, disk).await?;
-        let _ = self.pool.sync_all().await;
+        let _ = self.pool.files.publisher.sync_all().await;
         let lost = holdings::classes_only_on(&self.pool, &[member.id]);
         let bytes_lost = lost.iter().map(|(_, tally)| tally.bytes).sum();
         let held: u64 = holdings::classes_on(&self.pool, member.id).iter().map(|(_, tally)| tally.bytes).sum();
@@ -39,18 +39,18 @@ impl Inquiry {
     }
 
     pub async fn locate(&self, ino: Ino) -> Result<Location, Error> {
-        let (pool, node) = (&self.pool, self.pool.node(ino).await?);
+        let (pool, node) = (&self.pool, self.pool.files.nodes.get(ino).await?);
         if node.read(|inode| inode.kind) != Kind::File {
             return Err(Error::NotAFile);
         }
         if !pool.is_read_only() {
             // Recent writes are on no disk until they are synced. If that fails, the older data is still reported.
-            let _ = (pool.pack_all().await, pool.sync(&node, true).await);
+            let _ = (pool.files.packer.pack_all().await, pool.files.publisher.sync(&node, true).await);
         }
         let inode = node.attributes().inode;
         let path_of = |disk: DiskId| pool.members.disk(disk).path();
         let mut chunks = Vec::new();
-        for (key, record) in pool.chunks_of(&node).await? {
+        for (key, record) in pool.files.recheck.chunks_of(&node).await? {
             let (index, bytes) = match inode.body {
                 Body::Packed { len, .. } => (0, len.into()),
                 _ => (key.index, u64::from(record.occupied()) * BLOCK as u64),

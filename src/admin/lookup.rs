@@ -21,5 +21,5 @@ pub async fn member_at(members: &Members, path: &Text) -> Result<Member, Error> 
 
 /// The copies that the pool as a whole asks for.
 pub async fn root_copies(pool: &Pool) -> Outcome<u8> {
-    Ok(pool.node(Ino::ROOT).await?.read(|inode| inode.copies))
+    Ok(pool.files.nodes.get(Ino::ROOT).await?.read(|inode| inode.copies))
 }

@@ -57,7 +57,7 @@ impl Maintenance {
             |offline| pool.members.change(move |roster| roster.edit(member.id, |member| member.offline = offline));
         // This keeps new chunks off the disk, so that the count below of what only it holds stays true.
         set_offline(true).await?;
-        let _ = disk.unless_hung(pool.sync_all()).await;
+        let _ = disk.unless_hung(pool.files.publisher.sync_all()).await;
         let (_moving, _replicating) = (self.mover.lock().await, self.replicas.lock().await);
         let chunks: u64 = holdings::classes_only_on(pool, &[member.id]).iter().map(|(_, tally)| tally.chunks).sum();
         let hidden = match pool.meta.replicas()[..] {
@@ -119,7 +119,7 @@ impl Maintenance {
         self.pool.meta.drop_replica(member.id).await?;
         disk.detach().await;
         found.lock().await.map_err(|error| refuse(error.to_string()))?;
-        let is_back = self.pool.take_back(&member, found).await?;
+        let is_back = self.pool.store.take_back(&member, found).await?;
         is_back.then_some(()).ok_or_else(|| refuse("it has newer data than the mounted pool".into()))
     }
 }

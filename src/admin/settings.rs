@@ -52,11 +52,11 @@ impl Configuration {
     }
 
     pub async fn get(&self, ino: Ino, key: Option<&str>) -> Result<Vec<SettingValue>, Error> {
-        let (copies, parent) = self.pool.node(ino).await?.read(|inode| (inode.copies, inode.parent));
+        let (copies, parent) = self.pool.files.nodes.get(ino).await?.read(|inode| (inode.copies, inode.parent));
         let inherited = if ino == Ino::ROOT {
             DEFAULT_COPIES
         } else {
-            self.pool.node(parent).await.map_or(copies, |parent| parent.read(|inode| inode.copies))
+            self.pool.files.nodes.get(parent).await.map_or(copies, |parent| parent.read(|inode| inode.copies))
         };
         let line = |key: &str, value, default, meaning: &str| SettingValue {
             key: key.into(),
@@ -111,7 +111,8 @@ impl Configuration {
             }
         }
 
-        let (mut views, is_rearranged) = (self.pool.views(&roster), new.subcluster_size != old.subcluster_size);
+        let (mut views, is_rearranged) =
+            (self.pool.store.space.views(&roster), new.subcluster_size != old.subcluster_size);
         if is_rearranged {
             plan::arrange(&mut views, new.subcluster_size, copies.map_or(root_copies(&self.pool).await, Ok)?)
                 .map_err(|error| drives::explain(members, &roster, error))?;
@@ -148,19 +149,19 @@ impl Configuration {
     }
 
     async fn cost_of_copies(&self, ino: Ino, copies: u8, timeout: Option<Duration>) -> Result<Cost, Error> {
-        let mut estimate = Estimate::new(self.pool.node(ino).await?.read(|inode| inode.copies), copies);
+        let mut estimate = Estimate::new(self.pool.files.nodes.get(ino).await?.read(|inode| inode.copies), copies);
         match timeout {
             Some(timeout) => drop(io::within(timeout, estimate.walk(&self.pool, ino)).await),
             None => estimate.walk(&self.pool, ino).await?,
         }
-        let mut views = self.pool.views(&self.pool.members.roster());
+        let mut views = self.pool.store.space.views(&self.pool.members.roster());
         views.retain(|view| view.standing.is_writable());
         let cost = estimate.conclude(views.iter().map(|view| view.room).sum());
         Ok(Cost { estimated_seconds: seconds_to_copy(&self.pool.members, cost.bytes_to_copy, &views), ..cost })
     }
 
     async fn cost_of_layout(&self, roster: &Roster) -> Cost {
-        let (inventory, plan) = make_plan(&self.pool, self.pool.snapshot(roster), Round::Exact).await;
+        let (inventory, plan) = make_plan(&self.pool, self.pool.store.space.inventory(roster), Round::Exact).await;
         let change = forecast(&self.pool.members, roster, &inventory, &plan, Vec::new());
         let (bytes_to_copy, estimated_seconds) = (change.bytes_to_move, change.estimated_seconds);
         Cost { bytes_to_copy, estimated_seconds, notes: change.notes, ..Cost::default() }
@@ -174,7 +175,7 @@ impl Configuration {
     /// Changes all of the values, or none.
     pub async fn set(&self, ino: Ino, values: &[(String, String)]) -> Result<Vec<SettingValue>, Error> {
         let _commanding = self.commanding.lock().await;
-        let (node, proposal) = (self.pool.node(ino).await?, self.propose(ino, values).await?);
+        let (node, proposal) = (self.pool.files.nodes.get(ino).await?, self.propose(ino, values).await?);
         let lines = self.price(ino, &proposal, Some(COUNTING_TIMEOUT)).await?;
         if let Some(copies) = proposal.copies {
             self.recopy.set_copies(&node, copies).await?;

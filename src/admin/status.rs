@@ -11,7 +11,6 @@ use crate::report::Status;
 use crate::units::unix_now;
 use advice::Advisor;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Metadata may have to be read from a disk. After this long, the status does without it.
@@ -37,14 +36,14 @@ impl StatusReport {
     pub async fn get(&self) -> Status {
         let (pool, members) = (&self.pool, &self.pool.members);
         self.health.refresh_disks().await;
-        let root = io::within(READ_TIMEOUT, pool.node(Ino::ROOT)).await.and_then(Result::ok);
+        let root = io::within(READ_TIMEOUT, pool.files.nodes.get(Ino::ROOT)).await.and_then(Result::ok);
         let copies = root.map_or(1, |root| root.read(|inode| inode.copies));
-        let damaged_files = name_files_within(pool, &pool.damaged_files(), READ_TIMEOUT).await;
+        let damaged_files = name_files_within(pool, &pool.files.damage.files(), READ_TIMEOUT).await;
 
         // Work is read before the disks, so that a disk whose removal shows as done is no longer listed either.
         let work = self.backlog.list();
         let (roster, settings) = (members.roster(), members.shared.settings());
-        let (capacity, counters) = (pool.capacity(copies), pool.meta.counters());
+        let (capacity, counters) = (pool.store.space.capacity(copies), pool.meta.counters());
         let assessment = self.health.assess(damaged_files.count);
         let mut status = Status {
             pool: roster.pool.to_string(),
@@ -61,8 +60,8 @@ impl StatusReport {
             chunks_at_risk: assessment.chunks.at_risk,
             chunks_unavailable: assessment.chunks.unavailable,
             chunks_spanning: assessment.chunks.spanning,
-            blocks_unverified: pool.unverified.load(Relaxed),
-            blocks_healed: pool.healed.load(Relaxed),
+            blocks_unverified: pool.store.reconciler.unverified(),
+            blocks_healed: pool.store.reader.healed(),
             dirty: pool.dirty_bytes(),
             damaged_files,
             disks: assessment.disks,

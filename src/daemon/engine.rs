@@ -9,9 +9,10 @@ use crate::fs::Fs;
 use crate::fuse::{Mount, MountOptions};
 use crate::io::{self, Backend, Host, RealHost, Workers};
 use crate::jobs::Jobs;
-use crate::pool::{Access, OpenError, Pool};
+use crate::pool::Pool;
 use crate::report::{Extraction, IoMode, Status, Verdict};
 use crate::rescue;
+use crate::store::{Access, OpenError};
 use crate::text::Text;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::path::{Path, PathBuf};
@@ -197,7 +198,7 @@ impl Engine {
 
     /// Syncs, and returns whether data that was accepted is left waiting for room.
     pub fn awaits_room(&self) -> bool {
-        self.jobs.pool.workers.block_on(self.jobs.pool.sync_all()) == Err(Fault::NoSpace)
+        self.jobs.pool.workers.block_on(self.jobs.pool.files.publisher.sync_all()) == Err(Fault::NoSpace)
     }
 
     /// Runs the daemon's own `unmount`.

@@ -3,10 +3,10 @@
 use super::names::{GROUP_EXECUTE, SETGID, SETUID};
 use super::protection::{IMMUTABLE, require_extensible, require_unprotected};
 use super::{Fs, LARGEST_FILE, Result, XattrWrite, acl};
+use crate::file::{Attributes, Node};
 use crate::ids::Ino;
 use crate::io::begin_change;
 use crate::meta::{Inode, Kind, Row, Time};
-use crate::pool::{Attributes, Node};
 use rustix::io::Errno;
 
 const CAPABILITIES: &[u8] = b"security.capability";
@@ -35,7 +35,7 @@ impl Fs {
         begin_change()?;
         match changes.size {
             Some(size) if size > LARGEST_FILE => return Err(Errno::FBIG),
-            Some(size) => Box::pin(self.pool.truncate(&self.file(ino).await?, size)).await?,
+            Some(size) => Box::pin(self.pool.files.shaper.truncate(&self.file(ino).await?, size)).await?,
             None => {}
         }
         if changes.clear_set_ids || changes.size.is_some() {

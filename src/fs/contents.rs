@@ -2,10 +2,11 @@
 
 use super::protection::{require_extensible, require_unprotected};
 use super::{Fs, LARGEST_FILE, LONGEST_TARGET, Result};
+use crate::file::{Incoming, Node, Seek};
 use crate::ids::Ino;
 use crate::io::{Pieces, begin_change};
 use crate::meta::Kind;
-use crate::pool::{Capacity, Incoming, Node, Seek};
+use crate::store::Capacity;
 use rustix::io::Errno;
 use std::ops::Range;
 use std::sync::Arc;
@@ -45,13 +46,13 @@ impl Fs {
     }
 
     pub async fn read(&self, ino: Ino, offset: u64, len: usize) -> Result<Pieces> {
-        Ok(self.pool.read(&*self.file(ino).await?, offset, len).await?)
+        Ok(self.pool.files.reader.read(&*self.file(ino).await?, offset, len).await?)
     }
 
     pub async fn read_link(&self, ino: Ino) -> Result<Pieces> {
         let node = self.node(ino).await?;
         if node.read(|inode| inode.kind) == Kind::Symlink {
-            Ok(self.pool.read(&node, 0, LONGEST_TARGET).await?)
+            Ok(self.pool.files.reader.read(&node, 0, LONGEST_TARGET).await?)
         } else {
             Err(Errno::INVAL)
         }
@@ -67,14 +68,14 @@ impl Fs {
         let node = self.file(ino).await?;
         begin_change()?;
         self.drop_privileges(&node, clear_set_ids).await?;
-        Ok(self.pool.write(&node, pieces).await?)
+        Ok(self.pool.files.writer.write(&node, pieces).await?)
     }
 
     /// A directory's sync covers every change to any name.
     pub async fn sync(&self, ino: Ino, data_only: bool) -> Result {
         let node = self.node(ino).await?;
         match node.read(|inode| inode.kind) {
-            Kind::File => Ok(self.pool.sync(&node, data_only).await?),
+            Kind::File => Ok(self.pool.files.publisher.sync(&node, data_only).await?),
             _ => Ok(self.pool.meta.flush_all().await?),
         }
     }
@@ -85,16 +86,16 @@ impl Fs {
         begin_change()?;
         self.drop_privileges(&node, clear_set_ids).await?;
         if matches!(how, Allocation::Punch | Allocation::Zero { .. }) {
-            self.pool.punch(&node, range.clone()).await?;
+            self.pool.files.shaper.punch(&node, range.clone()).await?;
         }
         if let Allocation::Reserve { keep_size } | Allocation::Zero { keep_size } = how {
-            self.pool.allocate(&node, range, !keep_size).await?;
+            self.pool.files.shaper.allocate(&node, range, !keep_size).await?;
         }
         Ok(())
     }
 
     pub async fn seek(&self, ino: Ino, offset: u64, target: Seek) -> Result<u64> {
-        self.pool.seek(&*self.file(ino).await?, offset, target).await?.ok_or(Errno::NXIO)
+        self.pool.files.seeker.seek(&*self.file(ino).await?, offset, target).await?.ok_or(Errno::NXIO)
     }
 
     /// Returns the bytes copied. A hole that lands past the target's end stays a hole.
@@ -121,17 +122,19 @@ impl Fs {
         let attributes = source.attributes();
         let mut len = len.min(if attributes.occupied < attributes.inode.size { u64::MAX } else { COPY_STEP });
         if attributes.occupied < attributes.inode.size && to >= target.attributes().inode.size {
-            let hole = self.pool.seek(source, from, Seek::Data).await?.map_or(len, |data| len.min(data - from));
+            let hole =
+                self.pool.files.seeker.seek(source, from, Seek::Data).await?.map_or(len, |data| len.min(data - from));
             if hole > 0 {
-                self.pool.truncate(target, to + hole).await?;
+                self.pool.files.shaper.truncate(target, to + hole).await?;
                 return Ok(hole);
             }
-            len = self.pool.seek(source, from, Seek::Hole).await?.map_or(len, |hole| len.min(hole - from));
+            len = self.pool.files.seeker.seek(source, from, Seek::Hole).await?.map_or(len, |hole| len.min(hole - from));
         }
-        let data = self.pool.read(source, from, len.min(COPY_STEP) as usize).await?;
+        let data = self.pool.files.reader.read(source, from, len.min(COPY_STEP) as usize).await?;
         let mut done = 0;
         for piece in data.iter() {
-            let written = self.pool.write(target, Incoming::split(self.pool.geometry, to + done, piece)).await?;
+            let written =
+                self.pool.files.writer.write(target, Incoming::split(self.pool.geometry, to + done, piece)).await?;
             done += written as u64;
             if written < piece.len() {
                 break;
@@ -142,7 +145,7 @@ impl Fs {
 
     /// Space depends on the number of copies, so it is told for the directory or file that asks.
     pub async fn statistics(&self, ino: Ino) -> Result<Statistics> {
-        let capacity = self.pool.capacity(self.node(ino).await?.read(|inode| inode.copies));
+        let capacity = self.pool.store.space.capacity(self.node(ino).await?.read(|inode| inode.copies));
         Ok(Statistics { capacity, inodes: self.pool.meta.counters().inodes, free_inodes: capacity.free / INODE_BYTES })
     }
 }

@@ -1,8 +1,8 @@
 //! The number of copies follows the directory. Only the inode is changed here; a job carries that to its contents.
 
 use super::Fs;
+use crate::file::Node;
 use crate::meta::{Kind, Row, Transaction};
-use crate::pool::Node;
 
 impl Fs {
     /// Has `tell` called whenever a move or a link has left work for that job, which otherwise finds it at the next mount.

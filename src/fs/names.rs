@@ -2,10 +2,10 @@
 
 use super::protection::{require_extensible, require_unprotected};
 use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl, copies};
+use crate::file::{Attributes, Node};
 use crate::ids::Ino;
 use crate::io::begin_change;
 use crate::meta::{Entry, Inode, Kind, Listing, Row, Time, Transaction};
-use crate::pool::{Attributes, Node};
 use bytes::Bytes;
 use rustix::io::Errno;
 use std::sync::Arc;
@@ -116,7 +116,7 @@ impl Fs {
         let mut transaction = self.pool.meta.begin();
         // The directory's number may have changed, and been passed down, since it was read above.
         inode.copies = parent.read(|parent| parent.copies);
-        let node = self.pool.create_node(&mut transaction, inode, &new.target);
+        let node = self.pool.files.nodes.create(&mut transaction, inode, &new.target);
         for (name, value) in xattrs {
             transaction.put_bytes(Row::Xattr.of(node.ino).bytes(name), &value);
         }
@@ -137,7 +137,7 @@ impl Fs {
             (_, MOST_LINKS..) => return Err(Errno::MLINK),
             _ if self.entry(directory, name).await?.is_some() => return Err(Errno::EXIST),
             // A file is made without a name so that it can appear whole.
-            (_, 0) => drop(self.pool.publish(&node, false).await?),
+            (_, 0) => drop(self.pool.files.publisher.publish(&node, false).await?),
             _ => {}
         }
         begin_change()?;

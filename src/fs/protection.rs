@@ -1,10 +1,10 @@
 //! Immutable and append-only inodes. The kernel does not know that a FUSE inode is either, so all checks are ours.
 
 use super::{Fs, Result};
+use crate::file::Node;
 use crate::ids::Ino;
 use crate::io::begin_change;
 use crate::meta::Time;
-use crate::pool::Node;
 use rustix::io::Errno;
 
 pub const IMMUTABLE: u32 = 0x10;

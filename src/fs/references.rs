@@ -39,7 +39,7 @@ impl Fs {
         let references = &mut *self.references.lock();
         references.add(ino, (times as u32).wrapping_neg());
         if references.count(ino) == 0 && references.nameless.remove(&ino) {
-            self.pool.reap_later(ino);
+            self.pool.files.reclaimer.reap_later(ino);
         }
     }
 
@@ -57,7 +57,7 @@ impl Fs {
     /// For when the mount has ended, which the kernel does without a word about each inode.
     pub fn forget_all(&self) {
         let references = std::mem::take(&mut *self.references.lock());
-        references.nameless.into_iter().for_each(|ino| self.pool.reap_later(ino));
+        references.nameless.into_iter().for_each(|ino| self.pool.files.reclaimer.reap_later(ino));
     }
 
     /// Counts a reference unless the inode is on its way to be freed.
@@ -71,9 +71,13 @@ impl Fs {
     /// The inode has lost its last name. The row has it freed after a crash too.
     pub(super) fn orphan(&self, transaction: &mut Transaction<'_>, ino: Ino) {
         transaction.put(Row::Orphan.of(ino), &());
-        self.pool.expect_freeing();
+        self.pool.store.garbage.expect_freeing();
         let references = &mut *self.references.lock();
-        if references.count(ino) == 0 { self.pool.reap_later(ino) } else { _ = references.nameless.insert(ino) }
+        if references.count(ino) == 0 {
+            self.pool.files.reclaimer.reap_later(ino)
+        } else {
+            _ = references.nameless.insert(ino)
+        }
     }
 
     pub(super) fn adopt(&self, transaction: &mut Transaction<'_>, ino: Ino) {

@@ -38,11 +38,11 @@ impl Fs {
             Some((other, _)) if other.ino == entry.ino => return Ok(Vec::new()),
             Some((_, other)) => {
                 match how.exchange {
-                    true => drop(self.pool.publish(other, false).await?),
+                    true => drop(self.pool.files.publisher.publish(other, false).await?),
                     false => require_removable(other, node.read(|inode| inode.kind == Kind::Directory))?,
                 }
                 // The old file must not be given up for contents that a crash could lose.
-                self.pool.publish(&node, false).await?;
+                self.pool.files.publisher.publish(&node, false).await?;
             }
         }
 
@@ -61,7 +61,7 @@ impl Fs {
         new_parent.attach(&mut transaction, to.1, &node, position, now);
         if let Some(caller) = how.whiteout {
             let inode = inherit(&old_parent, &NewNode { kind: Kind::CharDevice, caller, ..NewNode::default() });
-            let whiteout = self.pool.create_node(&mut transaction, Inode { links: 1, ..inode }, &[]);
+            let whiteout = self.pool.files.nodes.create(&mut transaction, Inode { links: 1, ..inode }, &[]);
             let vacated = Some(entry.position).filter(|old| from.0 != to.0 || position != Some(*old));
             old_parent.attach(&mut transaction, from.1, &whiteout, vacated, now);
         }

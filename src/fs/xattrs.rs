@@ -3,10 +3,10 @@
 use super::names::SETGID;
 use super::protection::require_unprotected;
 use super::{Fs, Result, acl};
+use crate::file::Node;
 use crate::ids::Ino;
 use crate::io::begin_change;
 use crate::meta::{Row, Time};
-use crate::pool::Node;
 use bytes::Bytes;
 use rustix::io::Errno;
 

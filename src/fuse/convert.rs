@@ -1,8 +1,8 @@
 //! Our types as fuser's, and back.
 
+use crate::file::Attributes;
 use crate::fs::Caller;
 use crate::meta::{Kind, Time};
-use crate::pool::Attributes;
 use fuser::{FileAttr, FileType, Generation, INodeNo, Owner, TimeOrNow};
 use std::time::Duration;
 

@@ -8,10 +8,10 @@ mod image;
 
 use super::attach::open_device;
 use super::convert::{self, FOREVER};
+use crate::file::Attributes;
 use crate::ids::Ino;
 use crate::io::{LoopDevice, spawn_apart};
 use crate::meta::Inode;
-use crate::pool::Attributes;
 use crossbeam_channel::{Sender, bounded};
 use fuser::*;
 use parking_lot::Mutex;

@@ -188,7 +188,7 @@ impl Server {
             let (pool, pauses) = (&server.fs.pool, server.pauses.get_or_init(Pauses::default));
             while pool.stopping.unless_set(pauses.next()).await.is_some() {
                 // A failure stays with its file, for that file's next sync to report.
-                let _ = pool.sync_all().await;
+                let _ = pool.files.publisher.sync_all().await;
             }
         });
     }
@@ -202,7 +202,7 @@ impl Server {
         if (self.has_synced.swap(false, SeqCst) || !self.hears_sync()) && !self.fs.pool.is_read_only() {
             let pool = self.fs.pool.clone();
             let free = async move {
-                let _ = pool.reclaim(Some(Instant::now() + FREEING)).await;
+                let _ = pool.files.reclaimer.reclaim(Some(Instant::now() + FREEING)).await;
                 pool.members.measure().await;
             };
             io::within(FREEING, self.fs.pool.workers.launch(free)).await;

@@ -29,7 +29,7 @@ pub async fn sync_everything(pool: &Arc<Pool>, cache: &PageCache, device: Option
         // For mappings that have just gone, or that belong to processes out of sight. One may be dirtied without end.
         cache.await_quiet(timeout / 4).await;
         loop {
-            match pool.sync_all().await {
+            match pool.files.publisher.sync_all().await {
                 // The other disks may be far from done, and this one may yet answer.
                 Err(Fault::Hung) if has_hung_disk(pool) => io::sleep(GRACE).await,
                 outcome => return outcome.and(mapped),

@@ -46,8 +46,8 @@ impl Backlog {
         let (pool, members) = (&self.pool, &self.pool.members);
         // Phases are checked in the order in which they follow each other. Work that passes from one to the next
         // during this call is then seen in at least one of them.
-        let is_recovering = pool.restorer.has_work(pool)
-            || (pool.has_uncounted_disks() && !members.roster().paused)
+        let is_recovering = pool.store.restorer.has_work()
+            || (pool.store.sweeper.has_uncounted_disks() && !members.roster().paused)
             || !holdings::unswept_disks(pool).is_empty();
         let changes_replicas = self.replicas.need_work();
         let mends_replicas = changes_replicas && (self.replicas.are_at_risk() || !pool.meta.lost().is_empty());
@@ -107,7 +107,7 @@ impl Backlog {
     /// The repair that a missing or hung disk's grace period holds back.
     fn postponed_repair(&self, roster: &Roster) -> Option<Work> {
         let is_awaited = |member: &&Member| {
-            self.pool.standing(member) == Standing::Away
+            self.pool.store.space.standing(member) == Standing::Away
                 && !member.offline
                 && holdings::is_needed(&self.pool, member.id)
         };

@@ -36,7 +36,7 @@ pub struct ChunkCounts {
 
 /// Whether files were deleted from the pool's folder on a disk, and are not yet restored or accounted for.
 pub fn has_lost_files(pool: &Pool, disk: &Disk) -> bool {
-    pool.restorer.is_lacking(disk) || pool.searches(disk.id) > 0
+    pool.store.restorer.is_lacking(disk) || pool.store.sweeper.searches(disk.id) > 0
 }
 
 /// Metadata that refuses changes because the pool is closing has not failed.
@@ -94,7 +94,7 @@ impl HealthCheck {
         } else if lacks_redundancy
             || disks.iter().any(|disk| disk.state == DiskState::Failing)
             || roster.members.iter().any(|member| member.keeps_unlisted)
-            || pool.is_starved()
+            || pool.store.queue.is_starved()
         {
             Health::Degraded
         } else {
@@ -104,10 +104,11 @@ impl HealthCheck {
     }
 
     fn count_chunks(&self, roster: &Roster, census: &[(Class, Tally)], disks: &[DiskStatus]) -> ChunkCounts {
-        let groups: BTreeMap<_, _> = self.pool.views(roster).iter().map(|view| (view.id, view.group)).collect();
+        let groups: BTreeMap<_, _> =
+            self.pool.store.space.views(roster).iter().map(|view| (view.id, view.group)).collect();
         let state_on = |disk| match (self.pool.members.disk(disk).condition(), groups.get(&disk)) {
             // The copies on a disk that has gone back in time count only once they are verified.
-            (condition, Some(group)) if condition.is_writable() && !self.pool.is_behind(disk) => {
+            (condition, Some(group)) if condition.is_writable() && !self.pool.store.cx.is_behind(disk) => {
                 CopyState::Counted(*group)
             }
             (condition, _) if condition.is_reachable() => CopyState::Readable,

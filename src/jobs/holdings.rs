@@ -10,7 +10,12 @@ use std::collections::BTreeMap;
 
 fn disks_with(pool: &Pool, standing: Standing) -> Vec<DiskId> {
     let roster = pool.members.roster();
-    roster.members.iter().filter(|member| pool.standing(member) == standing).map(|member| member.id).collect()
+    roster
+        .members
+        .iter()
+        .filter(|member| pool.store.space.standing(member) == standing)
+        .map(|member| member.id)
+        .collect()
 }
 
 /// The disks that may hold leftover files from a crash or an absence.
@@ -31,7 +36,7 @@ pub fn is_needed(pool: &Pool, disk: DiskId) -> bool {
 
 /// Chunks that are in fewer isolation groups than they want copies, not counting dead disks.
 pub fn chunks_lacking_copies(pool: &Pool) -> u64 {
-    let views = pool.views(&pool.members.roster());
+    let views = pool.store.space.views(&pool.members.roster());
     let states: BTreeMap<_, _> = views.iter().map(|view| (view.id, view.standing.copy_state(view.group))).collect();
     let state = |disk| states.get(&disk).copied().unwrap_or(CopyState::Unreadable);
     let lacks = |class: &Class| !class.disks.is_empty() && risk(&class.disks, class.wanted, state) != Risk::Safe;
@@ -48,7 +53,7 @@ pub fn has_surplus_copies(pool: &Pool) -> bool {
 pub fn classes_only_on(pool: &Pool, disks: &[DiskId]) -> Vec<(Class, Tally)> {
     let state = |disk| {
         let is_left = !disks.contains(&disk) && pool.members.disk(disk).condition().is_reachable();
-        if is_left && !pool.is_behind(disk) { CopyState::Readable } else { CopyState::Unreadable }
+        if is_left && !pool.store.cx.is_behind(disk) { CopyState::Readable } else { CopyState::Unreadable }
     };
     let mut classes = pool.meta.census();
     classes.retain(|(class, _)| {
@@ -71,7 +76,7 @@ pub async fn files_only_on(pool: &Pool, disks: &[DiskId]) -> Outcome<Vec<Ino>> {
             }
         }
     }
-    files.extend(pool.owners(&packs).await?);
+    files.extend(pool.files.damage.owners(&packs).await?);
     files.sort_unstable();
     files.dedup();
     Ok(files)

@@ -28,7 +28,7 @@ pub struct Lookout {
 
 impl Lookout {
     pub(super) fn new(pool: Arc<Pool>) -> Lookout {
-        let reported = Mutex::new(pool.damaged_files().into_iter().collect());
+        let reported = Mutex::new(pool.files.damage.files().into_iter().collect());
         Lookout { pool, next_round: Mutex::new(Instant::now()), reported }
     }
 
@@ -58,7 +58,7 @@ impl Lookout {
 
     fn take_newly_damaged(&self) -> Vec<Ino> {
         let mut reported = self.reported.lock();
-        let known = std::mem::replace(&mut *reported, self.pool.damaged_files().into_iter().collect());
+        let known = std::mem::replace(&mut *reported, self.pool.files.damage.files().into_iter().collect());
         reported.difference(&known).copied().collect()
     }
 

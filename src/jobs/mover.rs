@@ -15,9 +15,10 @@ use crate::disk::{Fault, Lane, Outcome, Pace, Roster};
 use crate::ids::ChunkKey;
 use crate::io::Latch;
 use crate::plan::{Inventory, Plan, Round, Transfer, Urgency};
-use crate::pool::{Order, Pool};
+use crate::pool::Pool;
 use crate::report::WorkKind;
 use crate::settings::Mode;
+use crate::store::Order;
 use async_lock::MutexGuard;
 use parking_lot::Mutex;
 use picker::pickers;
@@ -97,7 +98,7 @@ impl Mover {
             return Ok(Some(wait));
         }
         loop {
-            self.pool.collect_garbage(None).await?;
+            self.pool.store.garbage.collect(None).await?;
             let (situation, roster, started) = (Situation::of(&self.pool), self.pool.members.roster(), Instant::now());
             if roster.paused || self.pool.stopping.is_set() {
                 self.board.reset_rates();
@@ -108,7 +109,7 @@ impl Mover {
             }
             let is_resting = self.delays.lock().rest_until.is_some_and(|until| started < until);
             let round = round_for(roster.exact_round, is_levelling, is_resting);
-            let (inventory, plan) = make_plan(&self.pool, self.pool.snapshot(&roster), round).await;
+            let (inventory, plan) = make_plan(&self.pool, self.pool.store.space.inventory(&roster), round).await;
             let planning = started.elapsed();
             // Levelling can take days, and an emptied disk need not wait for it.
             if is_only_levelling(&plan) && self.removal.finish(&situation).await? {
@@ -204,11 +205,11 @@ impl Mover {
     async fn explain_failures(&self, failed: &BTreeMap<ChunkKey, Fault>) -> Outcome<Option<String>> {
         let mut lost: BTreeMap<ChunkKey, BlockSet> = BTreeMap::new();
         for key in failed.keys().take(MOST_VERIFIED) {
-            let findings = self.pool.verify(*key, Lane::Background(Pace::Yielding)).await?;
+            let findings = self.pool.store.verifier.verify(*key, Lane::Background(Pace::Yielding)).await?;
             lost.extend((!findings.lost.is_empty()).then_some((*key, findings.lost)));
         }
-        let files: Vec<_> = self.pool.owners(&lost).await?.into_iter().collect();
-        files.iter().for_each(|ino| self.pool.note_damage(*ino));
+        let files: Vec<_> = self.pool.files.damage.owners(&lost).await?.into_iter().collect();
+        files.iter().for_each(|ino| self.pool.files.damage.note(*ino));
         let Some(fault) = failed.values().next() else { return Ok(None) };
         let count = failed.len();
         if files.is_empty() {

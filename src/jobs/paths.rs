@@ -32,7 +32,7 @@ async fn find_names(pool: &Pool, files: &[Ino], names: &mut BTreeMap<Ino, Name>)
             if ino == Ino::ROOT || names.contains_key(&ino) {
                 continue;
             }
-            let Ok(node) = pool.node(ino).await else { continue };
+            let Ok(node) = pool.files.nodes.get(ino).await else { continue };
             let (parent, position, links) = node.read(|inode| (inode.parent, inode.position, inode.links));
             match pool.meta.get::<Listing>(Row::Listing.of(parent).number(position)).await? {
                 Some(listing) if listing.ino == ino => {

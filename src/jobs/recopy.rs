@@ -5,9 +5,10 @@ mod linked;
 use super::job::{Again, Bells, Job};
 use super::mover::Mover;
 use crate::disk::{Fault, Lane, Outcome, Pace};
+use crate::file::Node;
 use crate::ids::Ino;
 use crate::meta::{Inode, Key, Kind, Listing, Row, decode};
-use crate::pool::{Node, Pool};
+use crate::pool::Pool;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -83,9 +84,9 @@ impl Recopy {
                 for ino in batch.into_iter().flatten() {
                     passed.push((ino, self.pass_down(ino).await?));
                 }
-                self.pool.pack_all().await?;
+                self.pool.files.packer.pack_all().await?;
                 for (ino, copies) in passed {
-                    let node = self.pool.node(ino).await.ok();
+                    let node = self.pool.files.nodes.get(ino).await.ok();
                     let mut transaction = meta.begin();
                     if node.is_none_or(|node| Some(node.read(|inode| inode.copies)) == copies) {
                         transaction.delete(Row::Recopy.of(ino));
@@ -101,13 +102,13 @@ impl Recopy {
 
     /// Returns the number that it passed down, unless the inode is gone.
     async fn pass_down(&self, ino: Ino) -> Outcome<Option<u8>> {
-        let node = match self.pool.node(ino).await {
-            Err(Fault::Vanished) => return Ok(None),
+        let node = match self.pool.files.nodes.get(ino).await {
+            Err(Fault::NoSuchInode) => return Ok(None),
             node => node?,
         };
         let (kind, copies) = node.read(|inode| (inode.kind, inode.copies));
         // A small file that cannot be read keeps the copies that it has.
-        if kind == Kind::File && self.pool.apply_copies(&node).await.is_err() {
+        if kind == Kind::File && self.pool.files.shaper.apply_copies(&node).await.is_err() {
             self.pool.meta.admit().await?;
         }
         let mut entries = self.pool.meta.scan(Row::Listing.of(ino));
@@ -115,7 +116,7 @@ impl Recopy {
             && let Some((_, listing)) = entries.next().await?
         {
             let Listing { ino, kind: Kind::File | Kind::Directory, .. } = decode(&listing)? else { continue };
-            let Ok(child) = self.pool.node(ino).await else { continue };
+            let Ok(child) = self.pool.files.nodes.get(ino).await else { continue };
             self.pool.meta.admit().await?;
             let mut transaction = self.pool.meta.begin();
             let asked = node.read(|inode| inode.copies);

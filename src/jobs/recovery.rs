@@ -36,12 +36,12 @@ impl Recovery {
     /// Whether a pass over dirty chunks is running, or is due in this situation.
     pub fn has_chunks_to_reconcile(&self, situation: &Situation) -> bool {
         let pass = self.last_pass.lock();
-        pass.is_running || (pass.situation != *situation && !self.pool.unsettled_chunks().is_empty())
+        pass.is_running || (pass.situation != *situation && !self.pool.store.marked.crashed().is_empty())
     }
 
     pub async fn step(&self) -> Again {
         self.reconcile_chunks().await;
-        self.pool.count_files(LANE).await;
+        self.pool.store.sweeper.count_files(LANE).await;
         self.sweep_disks().await.map(|()| None)
     }
 
@@ -49,8 +49,8 @@ impl Recovery {
     async fn reconcile_chunks(&self) {
         let pool = &self.pool;
         if self.start_pass(Situation::of(pool)) {
-            let reconcile = |key| async move { pool.stopping.is_set() || pool.settle(key).await.is_ok() };
-            stream::iter(pool.unsettled_chunks()).map(reconcile).buffer_unordered(RECONCILED_AT_ONCE).count().await;
+            let reconcile = |key| async move { pool.stopping.is_set() || pool.store.reader.recover(key).await.is_ok() };
+            stream::iter(pool.store.marked.crashed()).map(reconcile).buffer_unordered(RECONCILED_AT_ONCE).count().await;
             self.last_pass.lock().is_running = false;
         }
     }
@@ -70,23 +70,27 @@ impl Recovery {
         }
         let sweep = |id: DiskId| async move {
             let disk = pool.members.disk(id);
-            let before = (disk.tenure(), pool.is_behind(id), pool.searches(id));
-            pool.sweep(&disk, LANE).await.map(|()| (disk, before))
+            let before = (disk.tenure(), pool.store.cx.is_behind(id), pool.store.sweeper.searches(id));
+            pool.store.sweeper.sweep(&disk, LANE).await.map(|()| (disk, before))
         };
         let swept = stream::iter(unswept).map(sweep).buffer_unordered(SWEPT_AT_ONCE).collect::<Vec<_>>().await;
         if swept.iter().any(Result::is_ok) {
-            pool.recheck_damage(LANE).await?;
+            pool.files.recheck.run(LANE).await?;
             let record = pool.members.change(|roster| {
                 for (disk, before) in swept.iter().flatten() {
                     roster.edit(disk.id, |member| {
                         // If any of this has changed during the sweep, the disk needs another.
-                        member.unswept = (disk.tenure(), member.behind, pool.searches(disk.id)) != *before;
+                        member.unswept =
+                            (disk.tenure(), member.behind, pool.store.sweeper.searches(disk.id)) != *before;
                         member.behind &= member.unswept;
                     });
                 }
             });
             record.await?;
-            swept.iter().flatten().for_each(|(disk, (.., searches))| pool.end_searches(disk.id, *searches));
+            swept
+                .iter()
+                .flatten()
+                .for_each(|(disk, (.., searches))| pool.store.sweeper.end_searches(disk.id, *searches));
             if unswept_disks(pool).is_empty() {
                 pool.members.shared.events.record(Event::info(Kind::Recovery, "recovery is done"));
             }

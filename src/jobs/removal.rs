@@ -69,18 +69,18 @@ impl Removal {
     /// Syncs everything, and returns whether some of it still waits for a hung disk. A file that has failed for good
     /// holds up no removal.
     async fn sync_stalls(&self) -> bool {
-        self.pool.sync_all().await == Err(Fault::Hung)
+        self.pool.files.publisher.sync_all().await == Err(Fault::Hung)
             && self.pool.members.disks().iter().any(|disk| disk.condition() == Condition::Hung)
     }
 
     async fn give_up_copies_on(&self, _: &Commanding<'_>, disk: DiskId) -> Outcome {
         for ino in holdings::files_only_on(&self.pool, &[disk]).await? {
-            self.pool.note_damage(ino);
+            self.pool.files.damage.note(ino);
         }
         for (class, _) in holdings::classes_on(&self.pool, disk) {
             let mut chunks = holdings::chunks_in(&self.pool, &class);
             while let Some((row, _)) = chunks.next().await? {
-                self.pool.give_up(row.last_chunk()?, disk).await?;
+                self.pool.store.delister.give_up(row.last_chunk()?, disk).await?;
             }
         }
         Ok(())
@@ -89,7 +89,7 @@ impl Removal {
     async fn release(&self, _: &Commanding<'_>, member: &Member) -> Outcome {
         let (members, disk) = (&self.pool.members, self.pool.members.disk(member.id));
         self.pool.meta.flush_all().await?;
-        self.pool.collect_garbage(None).await?;
+        self.pool.store.garbage.collect(None).await?;
         if disk.condition().is_reachable() {
             let chunks = disk.unless_hung(disk.remove_all_chunks()).await;
             let wiped = chunks.and(self.pool.meta.remove_leftovers(&disk).await);

@@ -3,9 +3,10 @@
 use super::job::Again;
 use crate::disk::{Fault, Outcome};
 use crate::events::{Kind, Level};
+use crate::file::Mending;
 use crate::ids::{DiskId, Ino};
 use crate::plan::{CopyState, ReplicaStep, Risk, next_replica_step, risk};
-use crate::pool::{Mending, Pool};
+use crate::pool::Pool;
 use crate::text::Text;
 use async_lock::MutexGuard;
 use parking_lot::Mutex;
@@ -44,7 +45,7 @@ impl Replicas {
     /// Whether the metadata could not lose as many disks as the files that it describes.
     pub(super) fn are_at_risk(&self) -> bool {
         let (members, replicas) = (&self.pool.members, self.pool.meta.replicas());
-        let views = self.pool.views(&members.roster());
+        let views = self.pool.store.space.views(&members.roster());
         let state = |disk| match views.iter().find(|view| view.id == disk) {
             Some(view) if members.disk(disk).condition().is_writable() => CopyState::Counted(view.group),
             _ => CopyState::Unreadable,
@@ -62,7 +63,7 @@ impl Replicas {
         let (members, replicas) = (&self.pool.members, self.pool.meta.replicas());
         let needed =
             replicas.iter().map(|(disk, _)| members.disk(*disk).ledger.lock().metadata_bytes).max().unwrap_or(0);
-        let mut views = self.pool.views(&members.roster());
+        let mut views = self.pool.store.space.views(&members.roster());
         views.iter_mut().for_each(|view| view.room = members.disk(view.id).ledger.lock().usage().metadata_room());
         next_replica_step(&views, &replicas, needed, self.most_copies()).filter(|_| self.pool.meta.failure().is_none())
     }
@@ -70,7 +71,10 @@ impl Replicas {
     /// The most copies that the root directory or any chunk asks for.
     fn most_copies(&self) -> u8 {
         let of_chunks = self.pool.meta.census().into_iter().map(|(class, _)| class.wanted);
-        of_chunks.chain(self.pool.cached_node(Ino::ROOT).map(|root| root.read(|inode| inode.copies))).max().unwrap_or(1)
+        of_chunks
+            .chain(self.pool.files.nodes.peek(Ino::ROOT).map(|root| root.read(|inode| inode.copies)))
+            .max()
+            .unwrap_or(1)
     }
 
     /// Whether the metadata needs healing, mending or another set of disks.
@@ -93,7 +97,7 @@ impl Replicas {
             stepped = self.apply(&replicating, &step).await;
         }
         let healed = if self.tainted().is_empty() { Ok(()) } else { healed };
-        let outcome = Mending::run(&self.pool, false).await.and(healed).and(stepped);
+        let outcome = Mending::run(&self.pool.files, false).await.and(healed).and(stepped);
         *self.last_fault.lock() = outcome.err();
         outcome.map(|()| None)
     }

@@ -82,6 +82,6 @@ impl RosterKeeper {
             let (older, newer) = (older.path.clone(), found.path.clone());
             members.shared.events.record(Event::error(Kind::Disk, DiscoveryError::Twins { older, newer }.to_string()));
         }
-        self.pool.take_back(member, found.clone()).await
+        self.pool.store.take_back(member, found.clone()).await
     }
 }

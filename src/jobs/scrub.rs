@@ -87,7 +87,7 @@ impl Scrub {
         let _request = Request::new(&self.requests);
         let (_stepping, scrubbing) = (self.stepping.read().await, self.scrubbing.lock().await);
         // What cannot be synced shows as damage.
-        let _ = self.pool.sync_all().await;
+        let _ = self.pool.files.publisher.sync_all().await;
         let mut verdict = self
             .verify_older(&scrubbing, u64::MAX, Pace::Unyielding, || false, progress)
             .await?
@@ -100,7 +100,7 @@ impl Scrub {
             self.pool.history.save_all();
             self.pool.meta.flush_all().await?;
         }
-        verdict.damaged_files = name_files(&self.pool, &self.pool.damaged_files()).await;
+        verdict.damaged_files = name_files(&self.pool, &self.pool.files.damage.files()).await;
         Ok(verdict)
     }
 
@@ -125,7 +125,7 @@ impl Scrub {
             .await;
         self.board.end_scrub();
         if let Ok(Some(Verdict { chunks, blocks_bad, .. })) = verdict {
-            let damaged = self.pool.damaged_files().len();
+            let damaged = self.pool.files.damage.files().len();
             let level = if blocks_bad > 0 || damaged > 0 { Level::Warning } else { Level::Info };
             let message = format!("scrub is done: {chunks} chunks, {blocks_bad} bad blocks, {damaged} damaged files");
             self.pool.members.shared.events.record(Event::new(level, Kind::Work, message));
@@ -153,7 +153,10 @@ impl Scrub {
                 let (key, record, pool_there) = (key.last_chunk()?, decode::<ChunkRecord>(&record)?, pool.clone());
                 let bytes = record.footprint(pool.geometry) * record.copies.len() as u64;
                 if record.verified <= before {
-                    running.push(pool.workers.launch(async move { (key, bytes, pool_there.verify(key, lane).await) }));
+                    running.push(
+                        pool.workers
+                            .launch(async move { (key, bytes, pool_there.store.verifier.verify(key, lane).await) }),
+                    );
                 } else {
                     oldest = oldest.min(record.verified);
                     advance(bytes);
@@ -167,9 +170,9 @@ impl Scrub {
             lost.extend((!findings.lost.is_empty()).then_some((key, findings.lost)));
         }
         if is_whole {
-            pool.recheck_damage(lane).await?;
+            pool.files.recheck.run(lane).await?;
         }
-        pool.owners(&lost).await?.into_iter().for_each(|ino| pool.note_damage(ino));
+        pool.files.damage.owners(&lost).await?.into_iter().for_each(|ino| pool.files.damage.note(ino));
         if !is_whole {
             return Ok(None);
         }

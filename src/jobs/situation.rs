@@ -17,8 +17,8 @@ impl Situation {
         let roster = pool.members.roster();
         Situation {
             epoch: roster.epoch,
-            damage_cleared: pool.damage_cleared(),
-            standings: roster.members.iter().map(|member| pool.standing(member)).collect(),
+            damage_cleared: pool.files.damage.cleared(),
+            standings: roster.members.iter().map(|member| pool.store.space.standing(member)).collect(),
         }
     }
 

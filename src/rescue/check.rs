@@ -37,8 +37,8 @@ pub async fn check(jobs: &Jobs, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<
 async fn assess(jobs: &Jobs) -> Assessment {
     jobs.health.refresh_disks().await;
     // The copies that the root asks for count toward the replicas wanted only once it is loaded.
-    let _root = jobs.pool.node(Ino::ROOT).await;
-    jobs.health.assess(jobs.pool.damaged_files().len() as u64)
+    let _root = jobs.pool.files.nodes.get(Ino::ROOT).await;
+    jobs.health.assess(jobs.pool.files.damage.files().len() as u64)
 }
 
 /// Checksums show that the rows are as they were written. This shows that they fit together.

@@ -2,7 +2,7 @@
 
 use crate::disk::Fault;
 use crate::jobs;
-use crate::pool::OpenError;
+use crate::store::OpenError;
 use crate::text::Text;
 
 #[derive(Debug, thiserror::Error)]

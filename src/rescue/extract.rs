@@ -4,11 +4,13 @@ use super::Error;
 use super::reassemble::{gather, reassemble, reassemble_unlisted};
 use super::skipped::Skipped;
 use crate::disk::{Fault, Outcome};
+use crate::file::{Node, Seek};
 use crate::ids::Ino;
 use crate::io::{BLOCK, Host, Workers};
 use crate::meta::{Inode, Kind, Listing, Row};
-use crate::pool::{Access, Node, OpenError, Pool, Seek};
+use crate::pool::Pool;
 use crate::report::Extraction;
+use crate::store::{Access, OpenError};
 use crate::text::Text;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
 use std::collections::{HashMap, HashSet};
@@ -136,14 +138,14 @@ impl Copier<'_> {
         while let Some(mut here) = levels.pop() {
             let entry = self.next_entry(&mut here).inspect_err(|_| self.lose(&here.path));
             let Ok(Some(Listing { ino, name, .. })) = entry else {
-                if let Ok(node) = self.wait(self.pool.node(here.ino)) {
+                if let Ok(node) = self.wait(self.pool.files.nodes.get(here.ino)) {
                     self.copy_attributes(&node, &here.directory, OsStr::new("."));
                 }
                 continue;
             };
             // A name that was read from a disk must not lead out of the destination.
             let is_plain = !matches!(&name[..], b"" | b"." | b"..") && !name.contains(&b'/') && !name.contains(&0);
-            let (name, node) = (OsStr::from_bytes(&name), self.wait(self.pool.node(ino)));
+            let (name, node) = (OsStr::from_bytes(&name), self.wait(self.pool.files.nodes.get(ino)));
             let (path, mut below) = (here.path.join(name), None);
             match node.ok().filter(|_| is_plain) {
                 Some(node) if node.read(|inode| inode.kind) != Kind::Directory => {
@@ -174,7 +176,7 @@ impl Copier<'_> {
         let special = |file_type| fs::mknodat(directory, name, file_type, Mode::RUSR, device.into());
         match kind {
             Kind::File | Kind::Directory => self.copy_file(node, directory, name, path)?,
-            Kind::Symlink => match self.wait(self.pool.read(node, 0, BLOCK)) {
+            Kind::Symlink => match self.wait(self.pool.files.reader.read(node, 0, BLOCK)) {
                 Ok(target) => fs::symlinkat(OsStr::from_bytes(&target.to_vec()), directory, name)?,
                 Err(_) => {
                     self.lose(path);
@@ -214,8 +216,8 @@ impl Copier<'_> {
         file.set_len(node.attributes().inode.size)?;
         loop {
             let data = self.wait(async {
-                let Some(start) = self.pool.seek(node, offset, Seek::Data).await? else { return Ok(None) };
-                Ok::<_, Fault>(self.pool.seek(node, start, Seek::Hole).await?.map(|end| start..end))
+                let Some(start) = self.pool.files.seeker.seek(node, offset, Seek::Data).await? else { return Ok(None) };
+                Ok::<_, Fault>(self.pool.files.seeker.seek(node, start, Seek::Hole).await?.map(|end| start..end))
             });
             let Ok(Some(data)) = data else { return Ok(is_whole && data.is_ok()) };
             for start in data.clone().step_by(STEP as usize) {
@@ -231,7 +233,7 @@ impl Copier<'_> {
     }
 
     fn copy_range(&mut self, node: &Node, file: &File, mut offset: u64, len: u64) -> Written<bool> {
-        let Ok(data) = self.wait(self.pool.read(node, offset, len as usize)) else { return Ok(false) };
+        let Ok(data) = self.wait(self.pool.files.reader.read(node, offset, len as usize)) else { return Ok(false) };
         for piece in data.iter() {
             file.write_all_at(piece, offset)?;
             offset += piece.len() as u64;

@@ -3,11 +3,13 @@
 use super::Error;
 use super::skipped::Skipped;
 use crate::disk::{self, Disk, FileName, Geometry, Head, Lane, Members, Outcome, Shared, block_sum};
+use crate::file::PackEntry;
 use crate::ids::{ChunkKey, Ino};
 use crate::io::{BLOCK, Buffer, Host, Workers};
 use crate::meta::{ChunkRecord, Row};
-use crate::pool::{OpenError, Pool, Tenant};
+use crate::pool::Pool;
 use crate::report::Extraction;
+use crate::store::OpenError;
 use crate::text::Text;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -123,7 +125,7 @@ impl Destination<'_> {
     }
 
     fn put_tenants(&mut self, pack: &Salvage) {
-        for (Tenant { ino, len }, first) in Tenant::list(&pack.bytes).unwrap_or_default() {
+        for (PackEntry { ino, len }, first) in PackEntry::list(&pack.bytes).unwrap_or_default() {
             // A file that has left the pack fails its checksums.
             let mut blocks = pack.blocks.iter().skip(first).take((len as usize).div_ceil(BLOCK));
             let is_there = blocks.all(|block| *block == Block::Good);

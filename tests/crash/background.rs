@@ -17,7 +17,7 @@ fn filled_pool(machine: &Machine, disks: usize, copies: u8) -> Check<Rig> {
     let rig = Rig::create(machine, disks, copies)?;
     rig.set(Ino::ROOT, "rebalance.mode", "off")?;
     rig.make_file("file", &pattern(1, CHUNKS * CHUNK))?;
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     Ok(rig)
 }
 
@@ -82,7 +82,7 @@ fn collecting_a_chunk_that_never_reached_its_disk_harms_nothing() -> Check {
     let rig = Rig::create(&Machine::default(), 1, 1)?;
     let ino = rig.make_file("file", &pattern(1, CHUNK / 2))?;
     rig.edit(ino, Edit::Truncate(0))?;
-    rig.run(rig.pool.reclaim(None))?;
+    rig.run(rig.pool.files.reclaimer.reclaim(None))?;
     Ok(rig.run(rig.pool.members.disk(DiskId(0)).sync_removals())?)
 }
 
@@ -186,7 +186,7 @@ fn a_forced_removal_saves_what_can_be_read_whenever_it_is_asked_for() -> Check {
         rig.run_for(20, &mut command);
         rig.run(join(command, work)).1?;
         rig.catch_up()?;
-        assert_eq!((rig.member_disks(), rig.pool.damaged_files()), (vec![2], vec![]), "after {polls} polls");
+        assert_eq!((rig.member_disks(), rig.pool.files.damage.files()), (vec![2], vec![]), "after {polls} polls");
     }
     Ok(())
 }
@@ -197,7 +197,7 @@ fn a_disk_stays_while_a_hung_one_keeps_its_new_chunks_from_being_listed() -> Che
     let rig = Rig::create_on(Arc::new(machine.clone()), Backend::Threads(IoMode::Sync), &Machine::disk_paths(), 1)?;
     rig.set(Ino::ROOT, "disk.timeout", "1s")?;
     let ino = rig.make_file("file", &pattern(1, CHUNK))?;
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     let hung = usize::from(rig.chunks()?[0].1.class().disks[0].0);
     let leaving = (hung + 1) % DISKS;
     machine.hardware().hung = Some(hung);

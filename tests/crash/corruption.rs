@@ -4,9 +4,9 @@ use crate::sim::{Machine, Part, State};
 use crate::support::{Check, Rig, during, for_seeds, mangle, pattern, require, sample_files, store_sample};
 use fastrand::Rng;
 use keelfs::disk::{Geometry, Head, Header, Label};
+use keelfs::file::PackEntry;
 use keelfs::ids::Ino;
 use keelfs::meta::{ChunkRecord, Counters, Entry, Inode, Listing, Row, decode};
-use keelfs::pool::Tenant;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const DISKS: usize = 3;
@@ -27,7 +27,7 @@ fn crashed_pool() -> Check<State> {
     store_sample(&rig)?;
     rig.run(rig.pool.meta.checkpoint())?;
     rig.make_file(LOGGED.0, &pattern(LOGGED.1, LOGGED.2))?;
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     Ok(machine.state().after_power_cut(&mut Rng::with_seed(0)))
 }
 
@@ -132,7 +132,7 @@ fn records_and_pack_tables_survive_garbage() -> Check {
         mangle(&mut bytes, &mut Rng::with_seed(seed));
         let _ = (decode::<Inode>(&bytes), decode::<Entry>(&bytes), decode::<Counters>(&bytes));
         let lengths = [
-            Tenant::list(&bytes).map(|tenants| tenants.len()),
+            PackEntry::list(&bytes).map(|tenants| tenants.len()),
             decode::<Listing>(&bytes).map(|listing| listing.name.len()),
             decode::<ChunkRecord>(&bytes).map(|record| (record.occupied(), record.class()).1.disks.len()),
         ];

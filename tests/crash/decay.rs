@@ -41,7 +41,7 @@ fn live(rng: &mut Rng) -> Check<Past> {
             0..=5 => rig.run(rig.fs.sync(ino, true))?,
             6 => rig.run(rig.pool.meta.checkpoint())?,
             7 => rig.let_time_pass()?,
-            8 => rig.run(rig.pool.reclaim(None))?,
+            8 => rig.run(rig.pool.files.reclaimer.reclaim(None))?,
             9 => {
                 rig.close()?;
                 rig = Rig::open(&machine)?;
@@ -50,9 +50,9 @@ fn live(rng: &mut Rng) -> Check<Past> {
         }
         earlier.extend(rng.choice(machine.take_crash_points()));
     }
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     // Rot in a chunk that was being overwritten can pass for an overwrite, which `status` owns up to.
-    rig.run(rig.pool.seal_idle(Duration::ZERO))?;
+    rig.run(rig.pool.store.flusher.seal_idle(Duration::ZERO))?;
     rig.let_time_pass()?;
     if rng.bool() {
         rig.close()?;

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use keelfs::disk::FOLDER;
 use keelfs::ids::Ino;
 use keelfs::io::{Host, Volume};
-use keelfs::pool::Access;
 use keelfs::report::Health;
+use keelfs::store::Access;
 use std::sync::Arc;
 
 const DISKS: usize = 3;
@@ -32,7 +32,7 @@ fn delete_on(machine: &Machine, disk: usize, rng: &mut Rng) -> Check {
 }
 
 fn restore(rig: &Rig) -> Check {
-    require!(rig.run(rig.pool.restorer.round(&rig.pool))?, "something was not put back");
+    require!(rig.run(rig.pool.store.restorer.round())?, "something was not put back");
     Ok(())
 }
 

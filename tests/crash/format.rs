@@ -6,7 +6,7 @@ use keelfs::fs::{Allocation, Changes, NewNode, XattrWrite};
 use keelfs::ids::Ino;
 use keelfs::io::BLOCK;
 use keelfs::meta::{Body, Kind, Row, Time};
-use keelfs::pool::Access;
+use keelfs::store::Access;
 use std::path::Path;
 use std::process::Command;
 
@@ -56,15 +56,15 @@ fn furnish(rig: &Rig) -> Check {
     let sparse = rig.make_file("sparse", &[])?;
     SPARSE[..2].iter().try_for_each(|edit| rig.edit(sparse, *edit))?;
     rig.set(Ino::ROOT, "rebalance.limit", "7")?;
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     rig.run(rig.pool.meta.checkpoint())?;
 
     SPARSE[2..].iter().try_for_each(|edit| rig.edit(sparse, *edit))?;
     rig.edit(shrunk, Edit::Truncate(0))?;
     rig.run(fs.remove(Ino::ROOT, b"deleted", false))?;
-    rig.pool.note_damage(deleted);
+    rig.pool.files.damage.note(deleted);
     rig.set(directory, "copies", "1")?;
-    Ok(rig.run(rig.pool.sync_all())?)
+    Ok(rig.run(rig.pool.files.publisher.sync_all())?)
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn format_1_opens_reads_and_takes_writes() -> Check {
     rig.close()?;
 
     let rig = open(false)?;
-    rig.run(rig.pool.reclaim(None))?;
+    rig.run(rig.pool.files.reclaimer.reclaim(None))?;
     rig.catch_up()?;
     let bytes = pattern(30, CHUNK + 1);
     let new = rig.make_file("new", &bytes)?;

@@ -7,8 +7,8 @@ use keelfs::disk::DiscoveryError;
 use keelfs::ids::{DiskId, Ino};
 use keelfs::io::{BLOCK, Backend, Host, Workers};
 use keelfs::meta::{Body, Inode, Row};
-use keelfs::pool::OpenError;
 use keelfs::report::Health;
+use keelfs::store::OpenError;
 use std::sync::Arc;
 
 /// Files of every kind of body, each with a commit of its own.
@@ -30,7 +30,7 @@ fn count_lost(rig: &Rig, files: &Files) -> Check<usize> {
             lost += 1;
             continue;
         };
-        let is_named = rig.pool.damaged_files().contains(&ino);
+        let is_named = rig.pool.files.damage.files().contains(&ino);
         match rig.contents(ino) {
             Ok(bytes) if bytes == *expected => {}
             // One whose inode was lost keeps its chunks, and is as long as those.
@@ -48,7 +48,7 @@ fn require_fresh_start(rig: &Rig) -> Check {
     for (name, _) in rig.list(Ino::ROOT)? {
         rig.run(rig.fs.remove(Ino::ROOT, name.as_bytes(), false))?;
     }
-    rig.run(rig.pool.reclaim(None))?;
+    rig.run(rig.pool.files.reclaimer.reclaim(None))?;
     rig.member_disks().into_iter().try_for_each(|disk| rig.run(rig.admin.maintenance.clear(&disk_name(disk))))?;
     rig.catch_up()?;
     rig.require_sound()?;
@@ -97,8 +97,9 @@ fn an_inode_with_an_impossible_length_is_an_error() -> Check {
     let machine = Machine::default();
     let rig = Rig::create(&machine, 2, 2)?;
     let ino = rig.make_file("tiny", b"contents")?;
-    rig.run(rig.pool.sync_all())?;
-    let inode = Inode { body: Body::Inline { len: u32::MAX }, ..rig.run(rig.pool.node(ino))?.attributes().inode };
+    rig.run(rig.pool.files.publisher.sync_all())?;
+    let inode =
+        Inode { body: Body::Inline { len: u32::MAX }, ..rig.run(rig.pool.files.nodes.get(ino))?.attributes().inode };
     rig.pool.meta.begin().put(Row::Inode.of(ino), &inode);
     rig.close()?;
     assert_eq!(Rig::open(&machine)?.write(ino, 0, b"more"), Err(rustix::io::Errno::IO));
@@ -254,7 +255,7 @@ fn an_older_image_does_not_undo_overwrites_that_a_crash_left_unsealed() -> Check
     let machine = Machine::default();
     let rig = Rig::create(&machine, 2, 2)?;
     let ino = rig.make_file("database", &pattern(1, CHUNK))?;
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     rig.let_time_pass()?;
     let image = machine.state().drives[0].clone();
     rig.write(ino, 0, &pattern(2, BLOCK))?;
@@ -276,7 +277,7 @@ fn an_older_image_stays_doubtful_while_the_other_copy_of_an_unsealed_chunk_is_aw
     let machine = Machine::default();
     let rig = Rig::create(&machine, 3, 2)?;
     let ino = rig.make_file("database", &pattern(1, CHUNK))?;
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     rig.let_time_pass()?;
     let [older, away] = [0, 1].map(|copy| usize::from(rig.chunks().expect("a record")[0].1.copies[copy].0.0));
     let image = machine.state().drives[older].clone();

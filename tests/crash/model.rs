@@ -5,10 +5,11 @@ mod tree;
 use crate::sim::{Failure, Machine, State, disk_path};
 use crate::support::{Check, Edit, Rig, candidate, disk_name, during, for_seeds, require};
 use fastrand::Rng;
+use keelfs::file::Seek;
 use keelfs::fs::Rename;
 use keelfs::ids::Ino;
 use keelfs::meta::Kind;
-use keelfs::pool::{Seek, Staged};
+use keelfs::store::Staged;
 use rustix::io::Errno;
 use std::fmt::Debug;
 use std::time::Duration;
@@ -112,9 +113,9 @@ impl Run {
     fn disturb(&mut self) -> Check {
         let (rig, pool) = (&self.rig, &self.rig.pool);
         match self.rng.u8(..16) {
-            0 | 1 => rig.run(pool.pack_all())?,
-            2 => rig.run(pool.seal_idle(Duration::ZERO))?,
-            3 | 4 => rig.run(pool.reclaim(None))?,
+            0 | 1 => rig.run(pool.files.packer.pack_all())?,
+            2 => rig.run(pool.store.flusher.seal_idle(Duration::ZERO))?,
+            3 | 4 => rig.run(pool.files.reclaimer.reclaim(None))?,
             5 => rig.run(pool.meta.checkpoint())?,
             6..=8 => rig.stage_some(&mut self.rng, 4, &mut self.staged)?,
             9 | 10 => rig.switch(std::mem::take(&mut self.staged))?,
@@ -125,7 +126,7 @@ impl Run {
                 self.restart(self.machine.state())?;
             }
             13 => {
-                rig.run(pool.sync_all())?;
+                rig.run(pool.files.publisher.sync_all())?;
                 let state = self.machine.state().after_power_cut(&mut self.rng);
                 self.restart(state)?;
             }

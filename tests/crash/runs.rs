@@ -7,7 +7,7 @@ mod workload;
 
 use crate::sim::{Machine, Part, State};
 use crate::support::{Check, Rig, chosen_seed, for_seeds, is_soak};
-use keelfs::pool::OpenError;
+use keelfs::store::OpenError;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 #[test]
@@ -50,7 +50,7 @@ fn open_stale_half(never_synced: Option<Part>) -> Check<Result<Rig, OpenError>> 
     machine.hardware().unplugged = vec![1];
     let rig = Rig::open(&machine)?;
     rig.make_file("new", b"acknowledged")?;
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     let machine = Machine::new(State::after_power_cut(&machine.state(), &mut fastrand::Rng::with_seed(0)));
     machine.hardware().unplugged = vec![0];
     Ok(Rig::open(&machine))

@@ -58,7 +58,7 @@ fn a_pool_that_is_full_of_metadata_can_delete_mount_and_heal() {
         require_files(&rig, &[("big".into(), big), (name(4499), pattern(4499, 900))].into())?;
 
         rig.run(rig.fs.remove(Ino::ROOT, b"big", false))?;
-        rig.run(rig.pool.reclaim(None))?;
+        rig.run(rig.pool.files.reclaimer.reclaim(None))?;
         during("with room", rig.catch_up().and(rig.catch_up()).map_err(Into::into))?;
         require!(sound() == 3, "with room, the replicas are {:?}", rig.pool.meta.replicas());
         rig.require_sound()
@@ -91,7 +91,7 @@ fn starve(seed: u64) -> Check<(Machine, Rig, Files)> {
     let files: Files = [700, 9000, CHUNK / 2].map(|len| (format!("{len} bytes"), pattern(len as u32, len))).into();
     files.iter().try_for_each(|(name, bytes)| rig.make_file(name, bytes).map(drop))?;
     machine.hardware().is_neighbour_greedy = true;
-    require!(rig.run(rig.pool.sync_all()).is_err(), "the neighbour left room");
+    require!(rig.run(rig.pool.files.publisher.sync_all()).is_err(), "the neighbour left room");
     Ok((machine, rig, files))
 }
 
@@ -105,9 +105,9 @@ fn data_that_meets_a_full_disk_waits_and_new_writes_are_refused() {
         require_files(&rig, &files)?;
 
         machine.hardware().dismiss_neighbour();
-        rig.run(rig.pool.sync_all())?;
+        rig.run(rig.pool.files.publisher.sync_all())?;
         rig.make_file("more", &pattern(1, CHUNK))?;
-        rig.run(rig.pool.sync_all())?;
+        rig.run(rig.pool.files.publisher.sync_all())?;
         let rig = Rig::open(&Machine::new(machine.state().after_power_cut(&mut Rng::with_seed(seed))))?;
         require_files(&rig, &files)?;
         rig.catch_up()?;
@@ -125,7 +125,7 @@ fn a_file_whose_data_never_found_room_stays_damaged_until_it_is_rewritten() -> C
         let rig = Rig::open(&machine)?;
         rig.catch_up()?;
         rig.scrub()?;
-        assert_eq!((rig.pool.damaged_files(), rig.health()), (vec![ino], Health::Damaged));
+        assert_eq!((rig.pool.files.damage.files(), rig.health()), (vec![ino], Health::Damaged));
         rig.close()?;
     }
     let rig = Rig::open(&machine)?;
@@ -139,10 +139,10 @@ fn a_repair_that_cannot_finish_leaves_room_to_work_in_and_status_foretells_it() 
     let (machine, rig) = pool_on(Filesystem::InPlace, 64, 2)?;
     let foretells = |rig: &Rig| rig.run(rig.admin.status.get()).notes.concat().contains("the other disks would lack");
     let ino = rig.make_file("big", &pattern(1, 40 * MIB))?;
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     assert!(!foretells(&rig));
     rig.write(ino, 40 * MIB, &pattern(2, 20 * MIB))?;
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     assert!(foretells(&rig));
     rig.set(Ino::ROOT, "repair.grace", "0s")?;
     rig.close()?;

@@ -4,8 +4,8 @@ use crate::support::{CHUNK, Check, Edit, Rig, pattern, real_host, require};
 use fastrand::Rng;
 use keelfs::ids::{ChunkKey, Ino};
 use keelfs::io::{BLOCK, Backend};
-use keelfs::pool::Access;
 use keelfs::report::IoMode;
+use keelfs::store::Access;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 const BLOCKS: usize = 2 * CHUNK / BLOCK;
@@ -106,7 +106,7 @@ fn contend(mode: IoMode, copies: u8) -> Check {
     rig.jobs.start();
     let hot = rig.make_file("hot", &(0..BLOCKS).flat_map(|block| block_bytes(block, 0)).collect::<Vec<_>>())?;
     let (reshaped, mut bytes) = (rig.make_file("reshaped", &[])?, Vec::new());
-    rig.run(rig.pool.sync_all())?;
+    rig.run(rig.pool.files.publisher.sync_all())?;
     let contest = &Contest { rig, hot, versions: Default::default(), is_over: false.into() };
     std::thread::scope(|scope| {
         let mut threads: Vec<_> = (0..WRITERS).map(|writer| scope.spawn(move || contest.write(writer))).collect();

@@ -35,14 +35,14 @@ impl<'a> Draft<'a> {
             return Err(Fault::ReadOnly.into());
         }
         // The plan must know of everything that has been written. A file that cannot be synced stops no command.
-        let _ = pool.sync_all().await;
+        let _ = pool.files.publisher.sync_all().await;
         pool.members.measure().await;
         let (roster, (newcomers, leaving, notes)) = (Roster::clone(&pool.members.roster()), Default::default());
         Ok(Draft { pool, _commanding: commanding, dry_run, roster, newcomers, leaving, notes })
     }
 
     fn views(&self) -> Vec<DiskView> {
-        let mut views = self.pool.views(&self.roster);
+        let mut views = self.pool.store.space.views(&self.roster);
         newcomer::fill_in_views(&mut views, &self.newcomers);
         views
     }
@@ -152,7 +152,7 @@ impl<'a> Draft<'a> {
     pub async fn commit(mut self) -> Result<Change, Error> {
         let (leaving, dry_run) = (&self.leaving, self.dry_run);
         prune_lists(&mut self.roster);
-        let mut inventory = self.pool.snapshot(&self.roster);
+        let mut inventory = self.pool.store.space.inventory(&self.roster);
         newcomer::fill_in_views(&mut inventory.disks, &self.newcomers);
         let (inventory, plan) = make_plan(self.pool, inventory, Round::Exact).await;
         let is_healthy =

@@ -1,9 +1,10 @@
 //! What a new number of copies would cost: the files that it reaches, the room, and the risk.
 
 use crate::disk::Outcome;
+use crate::file::Attributes;
 use crate::ids::Ino;
 use crate::meta::{Body, Kind, Listing, Row, decode};
-use crate::pool::{Attributes, Pool};
+use crate::pool::Pool;
 use crate::report::Cost;
 use crate::units::show_size;
 use std::collections::HashMap;
@@ -25,7 +26,7 @@ impl Estimate {
 
     /// If this is cancelled, the estimate keeps what was counted, and stays marked as partial.
     pub async fn walk(&mut self, pool: &Pool, top: Ino) -> Outcome {
-        let (top, mut directories) = (pool.node(top).await?.attributes(), Vec::new());
+        let (top, mut directories) = (pool.files.nodes.get(top).await?.attributes(), Vec::new());
         match top.inode.kind {
             Kind::Directory => directories.push(top.ino),
             _ => self.count(&top, 1),
@@ -33,7 +34,7 @@ impl Estimate {
         while let Some(directory) = directories.pop() {
             let mut entries = pool.meta.scan(Row::Listing.of(directory));
             while let Some((_, listing)) = entries.next().await? {
-                let Ok(node) = pool.node(decode::<Listing>(&listing)?.ino).await else { continue };
+                let Ok(node) = pool.files.nodes.get(decode::<Listing>(&listing)?.ino).await else { continue };
                 match node.attributes() {
                     child if child.inode.copies_pinned => {}
                     // One that has moved since is met where it is now, if at all.

@@ -77,7 +77,7 @@ impl Advisor<'_> {
             );
             advice.push(calling_for("keelfs unmount POOL", &note));
         }
-        if self.pool.is_starved() {
+        if self.pool.store.queue.is_starved() {
             let note =
                 "Written data is waiting in memory for room, and new writes are refused. Free space on the disks.";
             advice.push((note.into(), None));
@@ -104,8 +104,9 @@ impl Advisor<'_> {
             advice.push((format!("{chunks} chunks have no copy at hand, and cannot be read."), None));
         }
         let copies = status.copies;
-        let [groups, placed] = [self.pool.views(&self.pool.members.roster()), self.pool.views_for(copies)]
-            .map(|views| count_groups(views.iter().filter(|view| view.standing.is_writable())));
+        let [groups, placed] =
+            [self.pool.store.space.views(&self.pool.members.roster()), self.pool.store.space.views_for(copies)]
+                .map(|views| count_groups(views.iter().filter(|view| view.standing.is_writable())));
         if placed < copies.into() {
             advice.push((format!("The pool is degraded: new data gets {placed} of its {copies} copies."), None));
         } else if groups < copies.into() {
@@ -133,7 +134,8 @@ impl Advisor<'_> {
             ));
         }
         let roster = self.pool.members.roster();
-        if let Some((largest, lack)) = plan::shortfall_without_largest(&self.pool.snapshot(&roster), status.copies)
+        if let Some((largest, lack)) =
+            plan::shortfall_without_largest(&self.pool.store.space.inventory(&roster), status.copies)
             && status.chunks_at_risk == 0
         {
             let (path, lack) = (&roster.members[largest].path, show_size(lack));

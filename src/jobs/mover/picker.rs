@@ -7,7 +7,7 @@ use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::ChunkKey;
 use crate::meta::{Key, Meta, Row, decode};
 use crate::plan::{Class, Crossing, Inventory, Tally, Transfer, Urgency};
-use crate::pool::Order;
+use crate::store::Order;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 

@@ -6,9 +6,10 @@ use crate::ids::{ChunkKey, DiskId, SubclusterId};
 use crate::io::{self, Latch};
 use crate::jobs::Board;
 use crate::plan::{Crossing, difference};
-use crate::pool::{Order, Pool, Staged};
+use crate::pool::Pool;
 use crate::report::WorkKind;
 use crate::settings::{Mode, Settings};
+use crate::store::{Order, Staged};
 use crate::units::MIB;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -152,7 +153,7 @@ impl<'a> Run<'a> {
             outcome = outcome.and(self.start_moves().await);
             self.start_switch();
             if self.running.is_empty() && self.pickers.is_empty() {
-                self.pool.set_busy(Default::default());
+                self.pool.store.space.set_busy(Default::default());
                 return outcome.map(|()| self.moved);
             }
             let timeout = self
@@ -205,11 +206,11 @@ impl<'a> Run<'a> {
                 .taken
                 .keys()
                 .filter_map(|resource| if let Resource::Disk(disk) = resource { Some(*disk) } else { None });
-            self.pool.set_busy(disks.collect());
+            self.pool.store.space.set_busy(disks.collect());
         }
         let (pool, order, started) = (self.pool.clone(), quota.order.clone(), Instant::now());
         self.running.push(Box::pin(self.pool.workers.launch(async move {
-            let outcome = pool.stage(pick.key, &order).await.map(|staged| staged.map(Box::new));
+            let outcome = pool.store.mover.stage(pick.key, &order).await.map(|staged| staged.map(Box::new));
             Event::Staged { pick, order, needs, took: started.elapsed(), outcome }
         })));
         true
@@ -224,9 +225,9 @@ impl<'a> Run<'a> {
         self.is_switching = true;
         let (pool, staged) = (self.pool.clone(), std::mem::take(&mut self.staged));
         self.running.push(Box::pin(self.pool.workers.launch(async move {
-            let switched = pool.switch(staged).await;
+            let switched = pool.store.mover.switch(staged).await;
             // A failure here is the metadata's, which the next step meets too.
-            let _ = pool.collect_garbage(None).await;
+            let _ = pool.store.garbage.collect(None).await;
             Event::Switched(switched)
         })));
     }
@@ -248,7 +249,7 @@ impl<'a> Run<'a> {
                         let copies = difference(&order.to, &order.from.disks).count() as u64;
                         self.keep(*staged, pick.bytes * copies);
                     }
-                    Ok(None) | Err(Order::CANCELLED) => {}
+                    Ok(None) | Err(Fault::Cancelled) => {}
                     Err(fault) => {
                         self.failed.insert(pick.key, fault);
                         // The plan is out of date.

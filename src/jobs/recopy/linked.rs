@@ -44,7 +44,7 @@ struct Names {
 pub(super) async fn lower_copies(pool: &Pool) -> Outcome {
     let mut files = HashMap::default();
     for ino in pool.meta.scan(aside()).in_lane(LANE).take(FILES_AT_ONCE, |key, _| key.last_ino()).await? {
-        let before = pool.node(ino).await.ok().map(|node| node.read(naming));
+        let before = pool.files.nodes.get(ino).await.ok().map(|node| node.read(naming));
         files.insert(ino, Names { before, ..Names::default() });
     }
     let mut entries = pool.meta.scan(Row::Listing.key()).in_lane(LANE);
@@ -54,13 +54,14 @@ pub(super) async fn lower_copies(pool: &Pool) -> Outcome {
         }
         if let Some(names) = files.get_mut(&decode::<Listing>(&listing)?.ino) {
             let [directory, _] = key.tail()?;
-            let asked = pool.node(Ino(directory)).await.map_or(u8::MAX, |node| node.read(|inode| inode.copies));
+            let asked =
+                pool.files.nodes.get(Ino(directory)).await.map_or(u8::MAX, |node| node.read(|inode| inode.copies));
             (names.met, names.most_asked) = (names.met + 1, names.most_asked.max(asked));
         }
     }
     for (ino, Names { before, met, most_asked }) in files {
         pool.meta.admit().await?;
-        let node = pool.node(ino).await.ok();
+        let node = pool.files.nodes.get(ino).await.ok();
         let mut transaction = pool.meta.begin();
         transaction.delete(aside().number(ino.0));
         // A name that moved meanwhile may have been missed. The file then keeps what it has.

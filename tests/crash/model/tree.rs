@@ -1,10 +1,10 @@
 //! A filesystem in its plainest form.
 
 use crate::support::Edit;
+use keelfs::file::Seek;
 use keelfs::fs::{Allocation, Rename, Result};
 use keelfs::ids::Ino;
 use keelfs::io::BLOCK;
-use keelfs::pool::Seek;
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

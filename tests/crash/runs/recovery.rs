@@ -41,7 +41,7 @@ fn recover(machine: &Machine, oracle: &Oracle) -> Check<Oracle> {
     machine.hardware().dismiss_neighbour();
     rig.catch_up()?;
     rig.require_sound_but_for(machine.state().has_failed)?;
-    rig.run(rig.pool.reclaim(None))?;
+    rig.run(rig.pool.files.reclaimer.reclaim(None))?;
     during("after catching up", seen.allows(&Oracle::observe(&rig)?))?;
     require_no_orphans(machine, &rig, &seen).map(|()| seen)
 }

@@ -9,7 +9,7 @@ use keelfs::disk::Geometry;
 use keelfs::fs::Rename;
 use keelfs::ids::Ino;
 use keelfs::meta::Kind;
-use keelfs::pool::Staged;
+use keelfs::store::Staged;
 use rustix::io::Errno;
 use std::time::Duration;
 
@@ -232,12 +232,12 @@ impl Run {
                     .map_err(SyncFailed)?);
             }
             Step::SyncNames => return Ok(rig.run(rig.fs.sync(Ino::ROOT, false)).map(|()| Acknowledged::Names)?),
-            Step::SyncAll => return Ok(rig.run(pool.sync_all()).map(|()| Acknowledged::Everything)?),
+            Step::SyncAll => return Ok(rig.run(pool.files.publisher.sync_all()).map(|()| Acknowledged::Everything)?),
             Step::Replace(name) => self.replace(name)?,
             Step::Unlink(name) => self.unlink(name)?,
-            Step::Pack => rig.run(pool.pack_all())?,
-            Step::Seal => rig.run(pool.seal_idle(Duration::ZERO))?,
-            Step::Reclaim => rig.run(pool.reclaim(None))?,
+            Step::Pack => rig.run(pool.files.packer.pack_all())?,
+            Step::Seal => rig.run(pool.store.flusher.seal_idle(Duration::ZERO))?,
+            Step::Reclaim => rig.run(pool.files.reclaimer.reclaim(None))?,
             Step::Checkpoint => rig.run(pool.meta.checkpoint())?,
             Step::Stage => rig.stage_some(&mut self.rng, 3, &mut self.staged)?,
             Step::Switch => rig.switch(std::mem::take(&mut self.staged))?,

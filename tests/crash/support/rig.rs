@@ -6,15 +6,17 @@ use fastrand::Rng;
 use futures_util::FutureExt;
 use keelfs::admin::{self, Admin, Blueprint, Candidate};
 use keelfs::disk::{Lane, Outcome, Pace};
+use keelfs::file::Incoming;
 use keelfs::fs::{self, Changes, Fs, NewNode};
 use keelfs::ids::{ChunkKey, Ino};
 use keelfs::io::{Backend, Host, RealHost, Workers};
 use keelfs::jobs::Jobs;
 use keelfs::meta::{ChunkRecord, Kind, Listing, Row, decode};
 use keelfs::plan::DiskSet;
-use keelfs::pool::{Access, Incoming, OpenError, Order, Pool, Staged};
+use keelfs::pool::Pool;
 use keelfs::report::{Health, Verdict};
 use keelfs::rescue;
+use keelfs::store::{Access, OpenError, Order, Staged};
 use keelfs::text::Text;
 use rustix::io::Errno;
 use std::path::{Path, PathBuf};
@@ -98,7 +100,7 @@ impl Rig {
     /// Does what a running pool does within a few seconds of syncing its chunks.
     pub fn let_time_pass(&self) -> Outcome {
         self.run(self.pool.meta.flush_all())?;
-        self.run(self.pool.advance_clocks())?;
+        self.run(self.pool.store.advance_clocks())?;
         self.run(self.pool.meta.flush_all())
     }
 
@@ -226,11 +228,11 @@ impl Rig {
         to.sort();
         let order =
             Order { from, to, lane: Lane::Background(Pace::Unyielding), salvage: false, cancel: Arc::default() };
-        self.run(self.pool.stage(key, &order))
+        self.run(self.pool.store.mover.stage(key, &order))
     }
 
     pub fn switch(&self, staged: Vec<Staged>) -> Outcome {
-        self.run(self.pool.switch(staged)).into_iter().try_for_each(|(_, outcome)| outcome)
+        self.run(self.pool.store.mover.switch(staged)).into_iter().try_for_each(|(_, outcome)| outcome)
     }
 
     pub fn scrub(&self) -> Check<Verdict> {
@@ -245,7 +247,7 @@ impl Rig {
     /// With `dropped_writes`, files may be listed as damaged though all that they hold can be read.
     pub fn require_sound_but_for(&self, dropped_writes: bool) -> Check {
         let mut verdict = self.run(rescue::check(&self.jobs, &|_, _| ()))?;
-        if dropped_writes && self.pool.damaged_files().into_iter().all(|ino| self.contents(ino).is_ok()) {
+        if dropped_writes && self.pool.files.damage.files().into_iter().all(|ino| self.contents(ino).is_ok()) {
             verdict.damaged_files.count = 0;
         }
         // A disk that a test has failed stays marked, and may leave too few for all copies.

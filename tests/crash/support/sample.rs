@@ -11,5 +11,5 @@ pub fn store_sample(rig: &Rig) -> Check {
     for (name, bytes) in sample_files() {
         rig.make_file(name, &bytes)?;
     }
-    Ok(rig.run(rig.pool.sync_all())?)
+    Ok(rig.run(rig.pool.files.publisher.sync_all())?)
 }

@@ -1,0 +1,137 @@
+//! Turning parts of a file into holes, and cutting off its end.
+
+use super::damage::DamageList;
+use super::map::ChunkMap;
+use super::node::Exclusive;
+use super::small_bodies::SmallBodies;
+use crate::blocks::{BlockSet, Run};
+use crate::disk::Outcome;
+use crate::ids::ChunkKey;
+use crate::io::BLOCK;
+use crate::meta::{Body, Transaction};
+use crate::store::{Chunk, Context, Store};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Chunks that one transaction cuts. A longer cut goes from the end, in steps.
+const CUT_AT_ONCE: usize = 4096;
+const BLOCK_BYTES: u64 = BLOCK as u64;
+
+pub struct Cutter {
+    cx: Arc<Context>,
+    store: Arc<Store>,
+    damage: Arc<DamageList>,
+    bodies: Arc<SmallBodies>,
+    map: Arc<ChunkMap>,
+}
+
+impl Cutter {
+    pub fn new(
+        cx: &Arc<Context>,
+        store: &Arc<Store>,
+        damage: &Arc<DamageList>,
+        bodies: &Arc<SmallBodies>,
+        map: &Arc<ChunkMap>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            cx: cx.clone(),
+            store: store.clone(),
+            damage: damage.clone(),
+            bodies: bodies.clone(),
+            map: map.clone(),
+        })
+    }
+
+    /// Cuts a file down to `size`.
+    pub(super) async fn shrink(self: &Arc<Self>, node: &Exclusive<'_>, size: u64) -> Outcome {
+        let (old_size, is_chunked) = {
+            let state = node.state.lock();
+            (state.size, state.chunk_blocks.is_some())
+        };
+        let chunk_size = self.cx.geometry.chunk_size();
+        let indexes = if is_chunked {
+            self.map.chunk_indexes(node, size / chunk_size..u64::MAX, usize::MAX).await?
+        } else {
+            Vec::new()
+        };
+        let mut steps = indexes.chunks(CUT_AT_ONCE);
+        let last_step = steps.next().unwrap_or(&[]);
+        for step in steps.rev() {
+            self.shorten(node, step, old_size.min(step[0] * chunk_size)).await?;
+            self.cx.meta.admit().await?;
+        }
+        self.shorten(node, last_step, size).await
+    }
+
+    async fn shorten(self: &Arc<Self>, node: &Exclusive<'_>, indexes: &[u64], size: u64) -> Outcome {
+        self.cut_chunks(node, indexes, size.next_multiple_of(BLOCK_BYTES)..u64::MAX, |transaction| {
+            let state = &mut *node.state.lock();
+            (state.size, state.inode.size) = (size, state.inode.size.min(size));
+            if let Body::Inline { len } | Body::Packed { len, .. } = &mut state.inode.body {
+                *len = u64::from(*len).min(size) as u32;
+            }
+            state.small.take_if(|_| size == 0);
+            if let Some(small) = &mut state.small {
+                Arc::make_mut(&mut small.bytes).truncate(size.try_into().unwrap_or(usize::MAX));
+            }
+            // Whatever was being packed is now too long, and what is in memory has yet to be stored.
+            state.stored_version = state.version + 1;
+            state.version += 2;
+            if size == 0 {
+                self.bodies.replace_body(transaction, node.ino, state, Body::Empty);
+                (state.chunk_blocks, state.failure, state.has_lost_holes) = (None, None, false);
+                state.touched.clear();
+                self.damage.clear(transaction, node.ino);
+                self.damage.note_stored(transaction, node.ino, state);
+            }
+            state.log(transaction, node.ino);
+        })
+        .await
+    }
+
+    /// Makes a hole of a range of whole blocks.
+    pub(super) async fn hollow(&self, node: &Exclusive<'_>, range: Range<u64>) -> Outcome {
+        let chunk_size = self.cx.geometry.chunk_size();
+        let indexes =
+            self.map.chunk_indexes(node, range.start / chunk_size..range.end.div_ceil(chunk_size), usize::MAX);
+        for step in indexes.await?.chunks(CUT_AT_ONCE) {
+            self.cut_chunks(node, step, range.clone(), |transaction| node.update(transaction, |_| ())).await?;
+            self.cx.meta.admit().await?;
+        }
+        Ok(())
+    }
+
+    /// Makes a hole of the blocks that start in `range`, and does `also` in the same transaction.
+    async fn cut_chunks(
+        &self,
+        node: &Exclusive<'_>,
+        indexes: &[u64],
+        range: Range<u64>,
+        also: impl FnOnce(&mut Transaction<'_>),
+    ) -> Outcome {
+        let mut chunks: Vec<(Arc<Chunk>, Run)> = Vec::new();
+        for &index in indexes {
+            let base = index * self.cx.geometry.chunk_size();
+            let block = |at: u64| (at.saturating_sub(base).min(self.cx.geometry.chunk_size()) / BLOCK_BYTES) as u32;
+            chunks.push((
+                self.store.chunks.get(ChunkKey { ino: node.ino, index }).await?,
+                block(range.start)..block(range.end),
+            ));
+        }
+        let mut flushing = Vec::new();
+        for (chunk, run) in &chunks {
+            flushing.push((chunk.flushing().await, run));
+        }
+        let mut transaction = self.cx.meta.begin();
+        for (chunk, run) in &flushing {
+            let (now, recorded) = self.store.editor.cut(&mut transaction, chunk, &BlockSet::of(Run::clone(run)));
+            let state = &mut *node.state.lock();
+            state.chunk_blocks = state.chunk_blocks.map(|blocks| blocks.saturating_sub(now.into()));
+            if let Body::Chunks { blocks } = &mut state.inode.body {
+                *blocks = blocks.saturating_sub(recorded.into());
+            }
+        }
+        also(&mut transaction);
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Which files have data that cannot be read, or have lost some.
+
+use super::node::NodeState;
+use crate::blocks::BlockSet;
+use crate::disk::{Lane, Outcome, Pace};
+use crate::ids::{ChunkKey, Ino};
+use crate::meta::{Body, DAMAGED, Damage, INODES, Transaction};
+use crate::store::{Context, Owners};
+use futures_util::future::{BoxFuture, FutureExt};
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct DamageList {
+    cx: Arc<Context>,
+    files: Mutex<BTreeMap<Ino, Damage>>,
+    cleared: AtomicU64,
+}
+
+impl DamageList {
+    pub fn new(cx: &Arc<Context>) -> Arc<Self> {
+        Arc::new(Self { cx: cx.clone(), files: Default::default(), cleared: Default::default() })
+    }
+
+    pub async fn load(&self) -> Outcome {
+        let files = DAMAGED.scan(&self.cx.meta).surviving().all().await?;
+        self.files.lock().extend(files);
+        Ok(())
+    }
+
+    pub(super) fn of(&self, ino: Ino) -> Option<Damage> {
+        self.files.lock().get(&ino).copied()
+    }
+
+    pub fn files(&self) -> Vec<Ino> {
+        self.files.lock().keys().copied().collect()
+    }
+
+    pub fn note(&self, ino: Ino) {
+        self.record(&mut self.cx.meta.begin(), ino, Damage::Unreadable);
+    }
+
+    pub fn record(&self, transaction: &mut Transaction<'_>, ino: Ino, damage: Damage) {
+        let files = &mut *self.files.lock();
+        if files.get(&ino) < Some(&damage) {
+            files.insert(ino, damage);
+            // The event is left to a layer that can name the file.
+            self.cx.members.shared.news.ring();
+            if !self.cx.is_read_only() {
+                DAMAGED.put(transaction, ino, &damage);
+            }
+        }
+    }
+
+    /// Writes the list again, from memory.
+    pub(super) fn restate(&self, transaction: &mut Transaction<'_>) {
+        self.files.lock().iter().for_each(|(ino, damage)| DAMAGED.put(transaction, *ino, damage));
+    }
+
+    /// A file's written data has to wait. If this mount ends first, the next one will have the file as damaged.
+    pub(super) fn note_at_risk(&self, transaction: &mut Transaction<'_>, ino: Ino, state: &mut NodeState) {
+        let known = self.of(ino);
+        if !std::mem::replace(&mut state.is_at_risk, true) {
+            DAMAGED.put(transaction, ino, &known.unwrap_or_default().max(Damage::Dropped));
+        }
+    }
+
+    /// Undoes [`Self::note_at_risk`].
+    pub(super) fn note_stored(&self, transaction: &mut Transaction<'_>, ino: Ino, state: &mut NodeState) {
+        if std::mem::take(&mut state.is_at_risk) {
+            match self.of(ino) {
+                Some(damage) => DAMAGED.put(transaction, ino, &damage),
+                None => DAMAGED.delete(transaction, ino),
+            }
+        }
+    }
+
+    pub(super) fn clear(&self, transaction: &mut Transaction<'_>, ino: Ino) {
+        if self.files.lock().remove(&ino).is_some() && !self.cx.is_read_only() {
+            self.cleared.fetch_add(1, Relaxed);
+            DAMAGED.delete(transaction, ino);
+        }
+    }
+
+    /// How many files have left the list in this mount.
+    pub fn cleared(&self) -> u64 {
+        self.cleared.load(Relaxed)
+    }
+
+    /// The files that own these blocks. Finding those in packs takes a pass over all inodes.
+    pub async fn owners(&self, lost: &BTreeMap<ChunkKey, BlockSet>) -> Outcome<BTreeSet<Ino>> {
+        let mut owners: BTreeSet<_> = lost.keys().map(|key| key.ino).collect();
+        if owners.remove(&Ino::PACKS) {
+            let mut inodes = INODES.scan(&self.cx.meta).in_lane(Lane::Background(Pace::Unyielding));
+            while let Some((ino, inode)) = inodes.next_or_invalid().await? {
+                if let Ok(body @ Body::Packed { pack, .. }) = inode.map(|inode| inode.body)
+                    && lost.get(&ChunkKey { ino: Ino::PACKS, index: pack }).is_some_and(|blocks| hurts(body, blocks))
+                {
+                    owners.insert(ino);
+                }
+            }
+        }
+        Ok(owners)
+    }
+}
+
+impl Owners for DamageList {
+    fn tell<'a>(&'a self, lost: &'a BTreeMap<ChunkKey, BlockSet>, damage: Damage) -> BoxFuture<'a, Outcome> {
+        let tell = async move {
+            self.owners(lost).await?.into_iter().for_each(|ino| self.record(&mut self.cx.meta.begin(), ino, damage));
+            Ok(())
+        };
+        tell.boxed()
+    }
+}
+
+/// Whether a file with this body has any of the blocks that one of its chunks has lost.
+pub(super) fn hurts(body: Body, lost: &BlockSet) -> bool {
+    match body {
+        Body::Packed { first, blocks, .. } => lost.touches(first..first.saturating_add(blocks)),
+        _ => !lost.is_empty(),
+    }
+}

@@ -1,0 +1,368 @@
+//! Making the metadata fit together again after rows or frames were lost on every replica.
+//!
+//! What the surviving rows imply is put back: a name from its listing, a listing from its name, an index from its
+//! record, a count by counting. A file whose own rows are gone is recorded as damaged, and never reads as zeros.
+//!
+//! It may run while the pool is in use. Each repair reads what it rests on anew, and holds only if the table has not
+//! changed since. Nothing here removes a chunk file.
+
+use super::node::Node;
+use crate::disk::{Fault, Lane, Outcome, Pace, Roster};
+use crate::events::Event;
+use crate::ids::{ChunkKey, Ino};
+use crate::io::BLOCK;
+use crate::meta::{
+    Body, CHUNKS, CLASS_INDEX, DATA, Damage, Entry, INODES, Inode, KeyPart, Kind, LISTINGS, Listing, Meta, NAMES, Name,
+    ORPHANS, Scan, Table, Time, XATTRS,
+};
+use crate::plan::Class;
+use crate::store::Context;
+use bytes::Bytes;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Files;
+use crate::plan::Tally;
+
+const LANE: Lane = Lane::Background(Pace::Unyielding);
+
+/// What a directory's listings add up to.
+#[derive(Clone, Copy, Default)]
+struct Contents {
+    entries: u64,
+    directories: u32,
+    last_position: u64,
+}
+
+pub struct Mending<'a> {
+    files: &'a Files,
+    cx: &'a Context,
+    meta: &'a Meta,
+    /// While the pool is in use, the counts below hold only for inodes that have not changed since this.
+    started: Option<Time>,
+    /// An inode for each listing.
+    named: Vec<Ino>,
+    directories: BTreeMap<Ino, Contents>,
+    census: BTreeMap<Class, Tally>,
+    inodes: u64,
+    last_ino: Ino,
+}
+
+impl<'a> Mending<'a> {
+    /// Does nothing unless something is lost. With `is_alone`, nothing else uses the pool yet.
+    pub async fn run(files: &'a Files, is_alone: bool) -> Outcome {
+        let cx = &*files.store.cx;
+        if cx.meta.lost().is_empty() {
+            return Ok(());
+        }
+        let (named, directories, census, inodes, last_ino) = Default::default();
+        let started = (!is_alone).then(Time::now);
+        let mut mending = Mending { files, cx, meta: &cx.meta, started, named, directories, census, inodes, last_ino };
+        // All gaps must be known before a row that is missing can be told from one that a disk fails to give.
+        cx.meta.find_gaps(LANE).await?;
+        let lost = cx.meta.lost();
+        if CHUNKS.may_have_lost_rows(&lost) {
+            let keep = |roster: &mut Roster| roster.members.iter_mut().for_each(|it| it.keeps_unlisted = true);
+            if cx.is_read_only() { cx.members.amend_before_session(keep) } else { cx.members.change(keep).await? }
+        }
+        mending.mend_all().await?;
+
+        let Mending { census, inodes, last_ino, .. } = mending;
+        {
+            let mut transaction = cx.meta.begin();
+            transaction.restate_census(is_alone.then_some(census));
+            transaction.count(|counters| {
+                counters.last_ino = counters.last_ino.max(last_ino);
+                counters.inodes = if is_alone { inodes } else { counters.inodes };
+            });
+            files.damage.restate(&mut transaction);
+            transaction.forget_lost(&lost);
+        }
+        let what = match lost.has_frames() {
+            true => "some commits are in no replica's log, so some changes before the last stop are lost",
+            false => "some rows of the metadata are damaged in every replica; the rest has been made to fit",
+        };
+        cx.members.shared.events.record(Event::error(crate::events::Kind::Metadata, what));
+        if cx.is_read_only() { Ok(()) } else { cx.meta.flush_all().await }
+    }
+
+    fn scan<K: KeyPart, V>(&self, table: &'a Table<K, V>) -> Scan<'a, K, V> {
+        table.scan(self.meta).surviving().in_lane(LANE)
+    }
+
+    /// The next key, once there is room for what mending it may change.
+    async fn next<K: KeyPart, V>(&self, rows: &mut Scan<'_, K, V>) -> Outcome<Option<K>> {
+        if !self.cx.is_read_only() {
+            self.cx.meta.admit().await?;
+        }
+        if self.cx.stopping.is_set() { Err(Fault::Stopping) } else { rows.next_key().await }
+    }
+
+    async fn mend_all(&mut self) -> Outcome {
+        let mut rows = self.scan(&CLASS_INDEX);
+        while let Some(key) = self.next(&mut rows).await? {
+            while !self.mend_index(&key).await? {}
+        }
+        let mut rows = self.scan(&CHUNKS);
+        while let Some(key) = self.next(&mut rows).await? {
+            while !self.mend_chunk(key).await? {}
+        }
+        let mut rows = self.scan(&NAMES);
+        while let Some(key) = self.next(&mut rows).await? {
+            while !self.mend_name(&key).await? {}
+        }
+        let mut rows = self.scan(&LISTINGS);
+        while let Some(key) = self.next(&mut rows).await? {
+            while !self.mend_listing(key).await? {}
+        }
+        while self.inode_or_stand_in(Ino::ROOT, Kind::Directory, self.meta.version()).await?.is_none() {}
+        self.named.sort_unstable();
+        let (mut rows, mut nameless) = (self.scan(&INODES), Vec::new());
+        while let Some(key) = self.next(&mut rows).await? {
+            let Some(node) = self.inode(key).await? else { continue };
+            (self.inodes, self.last_ino) = (self.inodes + 1, node.ino);
+            while !self.check_contents(node.ino).await? {}
+            nameless.extend(self.recount(&node).then_some(node.ino));
+        }
+        for ino in nameless {
+            while !self.give_name(ino).await? {}
+        }
+        Ok(())
+    }
+
+    async fn inode(&self, ino: Ino) -> Outcome<Option<Arc<Node>>> {
+        if INODES.get_surviving(self.meta, ino).await?.is_some() {
+            return self
+                .files
+                .nodes
+                .get(ino)
+                .await
+                .map(Some)
+                .or_else(|it| if it == Fault::NoSuchInode { Ok(None) } else { Err(it) });
+        }
+        let cached = self.files.nodes.peek(ino).filter(|node| !node.is_deleted());
+        Ok(cached.inspect(|node| node.update(&mut self.meta.begin(), |_| ())))
+    }
+
+    /// Makes an inode in the place of a lost one, unless the table has changed since `version`. It has the chunks that
+    /// are left of the old one, and is its owner's alone, since nothing tells who else might read it.
+    async fn inode_or_stand_in(&self, ino: Ino, kind: Kind, version: u64) -> Outcome<Option<Arc<Node>>> {
+        if let Some(node) = self.inode(ino).await? {
+            return Ok(Some(node));
+        }
+        let (blocks, end) = self.chunks_of(ino).await?;
+        let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let copies = self.meta.census().iter().map(|(class, _)| class.wanted).max().unwrap_or(1);
+        let blank =
+            Inode { kind, uid, gid, copies, links: 1, permissions: 0o600, parent: Ino::ROOT, ..Inode::default() };
+        let inode = match kind {
+            Kind::Directory => Inode { links: 2, permissions: 0o700, ..blank },
+            Kind::File if blocks > 0 => Inode { body: Body::Chunks { blocks }, size: end, ..blank },
+            // With no row for that byte, reading it fails.
+            _ => Inode { kind: Kind::File, body: Body::Inline { len: 1 }, size: 1, ..blank },
+        };
+        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(None) };
+        if kind != Kind::Directory {
+            DATA.delete(&mut transaction, ino);
+            self.files.damage.record(&mut transaction, ino, Damage::Dropped);
+        }
+        Ok(Some(self.files.nodes.put(&mut transaction, ino, inode)))
+    }
+
+    /// The blocks that a file's chunks occupy, and where its data ends.
+    async fn chunks_of(&self, ino: Ino) -> Outcome<(u64, u64)> {
+        let (mut rows, mut blocks, mut end) = (CHUNKS.scan_under(self.meta, ino).surviving(), 0, 0);
+        while let Some((key, record)) = rows.next().await? {
+            blocks += u64::from(record.occupied());
+            let start = key.index.saturating_mul(self.cx.geometry.chunk_size());
+            end = start.saturating_add(u64::from(record.blocks.end()) * BLOCK as u64);
+        }
+        Ok((blocks, end))
+    }
+
+    // Each of the following returns `false` if the table changed under it, and it is to be called again.
+
+    /// A row of a class's index must have a record of that class.
+    async fn mend_index(&self, row: &(Class, ChunkKey)) -> Outcome<bool> {
+        let (version, (class, key)) = (self.meta.version(), row.clone());
+        let Some(bytes) = CLASS_INDEX.get_surviving(self.meta, row.clone()).await? else { return Ok(true) };
+        let record = CHUNKS.get_surviving(self.meta, key).await?;
+        if record.as_ref().is_some_and(|record| record.class() == class) {
+            return Ok(true);
+        }
+        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+        let cached = self.files.store.chunks.peek(key).and_then(|chunk| chunk.record());
+        match cached.filter(|_| record.is_none()) {
+            Some(record) => CHUNKS.put(&mut transaction, key, &record),
+            None => transaction.classify(key, &class, bytes, false),
+        }
+        Ok(true)
+    }
+
+    /// A record must be in its class's index, and have an owner that is in chunks.
+    async fn mend_chunk(&mut self, key: ChunkKey) -> Outcome<bool> {
+        let version = self.meta.version();
+        let Some(record) = CHUNKS.get_surviving(self.meta, key).await? else {
+            return Ok(true);
+        };
+        let (class, bytes) = (record.class(), record.footprint(self.cx.geometry));
+        if key.ino != Ino::PACKS {
+            let Some(owner) = self.inode_or_stand_in(key.ino, Kind::File, version).await? else { return Ok(false) };
+            if owner.read(|inode| inode.body.chunk_blocks().is_none()) {
+                let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+                transaction.set_chunk(key, Some(&record), None);
+                return Ok(true);
+            }
+        }
+        if CLASS_INDEX.get_surviving(self.meta, (class.clone(), key)).await? != Some(bytes) {
+            let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+            CLASS_INDEX.put(&mut transaction, (class.clone(), key), &bytes);
+        }
+        *self.census.entry(class).or_default() += Tally { chunks: 1, bytes };
+        Ok(true)
+    }
+
+    /// A name must have its listing. Where another name has taken that place since, this one was removed.
+    async fn mend_name(&self, row: &(Ino, Name)) -> Outcome<bool> {
+        let (version, (directory, name)) = (self.meta.version(), row);
+        let Some(Entry { ino, position }) = NAMES.get_surviving(self.meta, row.clone()).await? else { return Ok(true) };
+        let place = (*directory, position);
+        let listing = LISTINGS.get_surviving(self.meta, place).await?;
+        if listing.as_ref().is_some_and(|listing| listing.name == **name) {
+            return Ok(true);
+        }
+        let has_entries = NAMES.scan_under(self.meta, ino).surviving().next_key().await?.is_some();
+        let guess = if has_entries { Kind::Directory } else { Kind::File };
+        let kind = self.inode(ino).await?.map_or(guess, |node| node.read(|inode| inode.kind));
+        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+        match listing {
+            Some(_) => NAMES.delete(&mut transaction, row.clone()),
+            None => LISTINGS.put(&mut transaction, place, &Listing { ino, kind, name: Bytes::copy_from_slice(name) }),
+        }
+        Ok(true)
+    }
+
+    /// A listing must have its name, its inode and its directory.
+    async fn mend_listing(&mut self, row: (Ino, u64)) -> Outcome<bool> {
+        let (version, (directory, position)) = (self.meta.version(), row);
+        let Some(Listing { ino, kind, name }) = LISTINGS.get_surviving(self.meta, row).await? else { return Ok(true) };
+        let (name, entry) = ((directory, Name::from(&name[..])), Entry { ino, position });
+        let named = NAMES.get_surviving(self.meta, name.clone()).await?;
+        let is_superseded = named.is_some_and(|named| named != entry) || self.has_moved(ino, row).await?;
+        if is_superseded || named.is_none() {
+            let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+            match named {
+                _ if !is_superseded => NAMES.put(&mut transaction, name, &entry),
+                Some(named) if named == entry => {
+                    NAMES.delete(&mut transaction, name);
+                    LISTINGS.delete(&mut transaction, row);
+                }
+                _ => LISTINGS.delete(&mut transaction, row),
+            }
+            return Ok(false);
+        }
+        for (ino, kind) in [(ino, kind), (directory, Kind::Directory)] {
+            if self.inode_or_stand_in(ino, kind, version).await?.is_none() {
+                return Ok(false);
+            }
+        }
+        self.named.push(ino);
+        let contents = self.directories.entry(directory).or_default();
+        (contents.entries, contents.last_position) = (contents.entries + 1, position);
+        contents.directories += u32::from(kind == Kind::Directory);
+        Ok(true)
+    }
+
+    /// Whether a directory is listed at its latest place, and that is not `row`. It cannot have two names.
+    async fn has_moved(&self, ino: Ino, row: (Ino, u64)) -> Outcome<bool> {
+        let inode = INODES.get_surviving(self.meta, ino).await?;
+        let Some(Inode { kind: Kind::Directory, parent, position, .. }) = inode else { return Ok(false) };
+        let place = (parent, position);
+        Ok(place != row && LISTINGS.get_surviving(self.meta, place).await?.is_some_and(|it| it.ino == ino))
+    }
+
+    /// An inode must have the rows that hold its contents and its attributes.
+    async fn check_contents(&self, ino: Ino) -> Outcome<bool> {
+        let version = self.meta.version();
+        let Some(inode) = INODES.get_surviving(self.meta, ino).await? else { return Ok(true) };
+        let (mut damage, mut blocks) = (None, None);
+        match inode.body {
+            Body::Empty => {}
+            Body::Inline { .. } if DATA.get_surviving(self.meta, ino).await?.is_some() => {}
+            Body::Inline { .. } => damage = Some(Damage::Dropped),
+            Body::Packed { pack, first, blocks, .. } => {
+                let row = ChunkKey { ino: Ino::PACKS, index: pack };
+                let listed = CHUNKS.get_surviving(self.meta, row).await?.unwrap_or_default().blocks;
+                damage = (!listed.gaps(first..first.saturating_add(blocks)).is_empty()).then_some(Damage::Dropped);
+            }
+            Body::Chunks { blocks: expected } => {
+                blocks = Some(self.chunks_of(ino).await?.0).filter(|found| *found != expected);
+                damage = blocks.map(|_| Damage::Unmapped);
+            }
+        }
+        let mut xattr_names = 0;
+        if inode.xattr_names > 0 {
+            let keys = XATTRS.scan_under(self.meta, ino).surviving().all_keys().await?;
+            xattr_names = keys.iter().map(|(_, name)| name.len() as u32 + 1).sum();
+        }
+        let Some(damage) = damage.or((xattr_names != inode.xattr_names).then_some(Damage::Dropped)) else {
+            return Ok(true);
+        };
+        let Some(node) = self.inode(ino).await? else { return Ok(true) };
+        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+        node.update(&mut transaction, |inode| inode.xattr_names = xattr_names);
+        node.state.lock().has_lost_holes |= blocks.is_some();
+        self.files.damage.record(&mut transaction, ino, damage);
+        Ok(true)
+    }
+
+    /// Sets an inode's counts from the listings. Returns whether it should have a name, and has none.
+    fn recount(&self, node: &Node) -> bool {
+        let mut transaction = self.meta.begin();
+        let old = node.read(Inode::clone);
+        let is_steady = |started: Time| (old.changed.seconds, old.changed.nanos) < (started.seconds, started.nanos);
+        if !self.started.is_none_or(is_steady) {
+            return false;
+        }
+        let before = |ino| self.named.partition_point(|named| *named < ino);
+        let names = (before(Ino(node.ino.0.saturating_add(1))) - before(node.ino)) as u32;
+        let (mut new, contents) = (old.clone(), self.directories.get(&node.ino).copied().unwrap_or_default());
+        if names == 0 && old.links == 0 && contents.entries == 0 {
+            ORPHANS.put(&mut transaction, node.ino, &());
+            return false;
+        }
+        new.links = names.max(1);
+        if old.kind == Kind::Directory {
+            (new.links, new.size) = (contents.directories.saturating_add(2), contents.entries);
+            new.last_position = old.last_position.max(contents.last_position);
+        }
+        if new != old {
+            ORPHANS.delete(&mut transaction, node.ino);
+            node.update(&mut transaction, |inode| *inode = new);
+        }
+        names == 0 && node.ino != Ino::ROOT
+    }
+
+    /// Enters an inode in the directory that it was last in, or failing that in the root, as `lost+found.INODE`.
+    async fn give_name(&self, ino: Ino) -> Outcome<bool> {
+        let version = self.meta.version();
+        let Some(node) = self.inode(ino).await? else { return Ok(true) };
+        let (kind, last_parent) = node.read(|inode| (inode.kind, inode.parent));
+        let is_fit =
+            |parent: &Arc<Node>| parent.ino != ino && parent.read(|it| it.kind == Kind::Directory && it.links > 0);
+        let parent = match self.inode(last_parent).await?.filter(is_fit) {
+            Some(parent) => parent,
+            None => self.files.nodes.get(Ino::ROOT).await?,
+        };
+        let mut name = format!("lost+found.{ino}");
+        while NAMES.get_surviving(self.meta, (parent.ino, name.as_bytes().into())).await?.is_some() {
+            name.push('~');
+        }
+        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+        parent.attach(&mut transaction, name.as_bytes(), &node, None, Time::now());
+        if kind != Kind::Directory {
+            self.files.damage.record(&mut transaction, ino, Damage::Dropped);
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,210 @@
+//! An inode in memory: its record, and how far its contents have run ahead of that.
+
+use crate::disk::{Fault, Geometry};
+use crate::ids::Ino;
+use crate::io::BLOCK;
+use crate::meta::{Body, Entry, INODES, Inode, Kind, LISTINGS, Listing, NAMES, Stamp, Time, Transaction};
+use crate::plan::{DiskSet, Placing};
+use crate::store::{Backing, Charge, Chunk, Streams};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+/// `.` and `..` take the positions before it.
+const FIRST_POSITION: u64 = 3;
+
+pub struct Node {
+    pub ino: Ino,
+    pub(super) state: Mutex<NodeState>,
+    /// Held from the moment that contents are chosen for the record until they are in it.
+    publishing: async_lock::Mutex<()>,
+    /// Held for the whole of one change to the contents.
+    writing: async_lock::Mutex<()>,
+}
+
+/// A node whose contents nobody else changes.
+pub(super) struct Writing<'a> {
+    node: &'a Arc<Node>,
+    _guard: async_lock::MutexGuard<'a, ()>,
+}
+
+/// A node whose contents nobody else changes or publishes.
+pub(super) struct Exclusive<'a> {
+    writing: Writing<'a>,
+    _publishing: async_lock::MutexGuard<'a, ()>,
+}
+
+impl Deref for Writing<'_> {
+    type Target = Arc<Node>;
+
+    fn deref(&self) -> &Arc<Node> {
+        self.node
+    }
+}
+
+impl<'a> Deref for Exclusive<'a> {
+    type Target = Writing<'a>;
+
+    fn deref(&self) -> &Writing<'a> {
+        &self.writing
+    }
+}
+
+/// The whole contents of a small file, until they are stored.
+pub(super) struct Small {
+    pub bytes: Arc<Vec<u8>>,
+    pub _charge: Charge,
+    pub backing: Backing,
+}
+
+#[derive(Default)]
+pub(super) struct NodeState {
+    /// Its `size` and `body` describe only what is durable on the disks, so it can be logged at any time.
+    pub inode: Inode,
+    pub stamp: Stamp,
+    /// Its times have changed since it was logged.
+    pub unlogged: bool,
+    pub size: u64,
+    /// The occupied blocks, if the contents are in chunks.
+    pub chunk_blocks: Option<u64>,
+    /// Chunks changed since they were last published.
+    pub touched: BTreeMap<u64, Arc<Chunk>>,
+    /// Some were taken out of `touched`, and are being synced.
+    pub is_publishing: bool,
+    pub small: Option<Small>,
+    /// Counts changes to a small file. Contents older than `stored_version` must not be stored.
+    pub version: u64,
+    pub stored_version: u64,
+    pub last_placed: DiskSet,
+    pub streams: Streams,
+    /// Written data was lost. Every later write and sync says so, until the file is emptied.
+    pub failure: Option<Fault>,
+    /// Written data is waiting for room, and the table has the file as damaged in case it never gets any.
+    pub is_at_risk: bool,
+    /// Records of its chunks were lost, so what looks like a hole may have been data.
+    pub has_lost_holes: bool,
+    pub deleted: bool,
+}
+
+/// An inode as `stat` shows it.
+#[derive(Clone, Debug)]
+pub struct Attributes {
+    pub ino: Ino,
+    pub inode: Inode,
+    /// Bytes that the contents occupy, one copy counted.
+    pub occupied: u64,
+}
+
+impl NodeState {
+    pub fn log(&mut self, transaction: &mut Transaction<'_>, ino: Ino) {
+        if !self.deleted {
+            INODES.put(transaction, ino, &self.inode);
+            (self.stamp, self.unlogged) = (transaction.stamp(), false);
+        }
+    }
+
+    pub fn touch(&mut self) {
+        self.inode.modified = Time::now();
+        (self.inode.changed, self.unlogged) = (self.inode.modified, true);
+    }
+
+    pub fn has_unstored_data(&self) -> bool {
+        self.is_publishing || !self.touched.is_empty() || (self.small.is_some() && self.stored_version < self.version)
+    }
+
+    /// How much of a small file is data. The rest is a hole.
+    pub fn small_len(&self) -> usize {
+        match (&self.small, self.inode.body) {
+            (Some(small), _) => small.bytes.len(),
+            (None, Body::Inline { len } | Body::Packed { len, .. }) => len as usize,
+            (None, _) => 0,
+        }
+    }
+}
+
+impl Node {
+    pub(super) fn new(ino: Ino, inode: Inode, stamp: Stamp) -> Node {
+        let chunk_blocks = inode.body.chunk_blocks();
+        let state = NodeState { size: inode.size, chunk_blocks, inode, stamp, ..NodeState::default() };
+        Node { ino, state: Mutex::new(state), publishing: Default::default(), writing: Default::default() }
+    }
+
+    pub fn attributes(&self) -> Attributes {
+        let state = self.state.lock();
+        let blocks = state.chunk_blocks.unwrap_or_else(|| state.small_len().div_ceil(BLOCK) as u64);
+        let size = if state.inode.kind == Kind::File { state.size } else { state.inode.size };
+        Attributes { ino: self.ino, inode: Inode { size, ..state.inode.clone() }, occupied: blocks * BLOCK as u64 }
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Inode) -> T) -> T {
+        read(&self.state.lock().inode)
+    }
+
+    /// Changes and logs the record. A file's size and body are the pool's to change.
+    pub fn update<T>(&self, transaction: &mut Transaction<'_>, change: impl FnOnce(&mut Inode) -> T) -> T {
+        let state = &mut *self.state.lock();
+        let outcome = change(&mut state.inode);
+        state.log(transaction, self.ino);
+        outcome
+    }
+
+    /// Enters a name in this directory: last, or at the position of one that it replaces, so that a listing under way
+    /// misses neither.
+    pub fn attach(
+        &self,
+        transaction: &mut Transaction<'_>,
+        name: &[u8],
+        node: &Node,
+        position: Option<u64>,
+        now: Time,
+    ) {
+        let kind = node.read(|inode| inode.kind);
+        let position = self.update(transaction, |parent| {
+            (parent.size, parent.modified, parent.changed) = (parent.size + 1, now, now);
+            parent.links = parent.links.saturating_add((kind == Kind::Directory).into());
+            position.unwrap_or_else(|| {
+                parent.last_position = (parent.last_position + 1).max(FIRST_POSITION);
+                parent.last_position
+            })
+        });
+        node.update(transaction, |inode| (inode.parent, inode.position, inode.changed) = (self.ino, position, now));
+        NAMES.put(transaction, (self.ino, name.into()), &Entry { ino: node.ino, position });
+        let listing = Listing { ino: node.ino, kind, name: bytes::Bytes::copy_from_slice(name) };
+        LISTINGS.put(transaction, (self.ino, position), &listing);
+    }
+
+    pub(super) async fn publishing(&self) -> async_lock::MutexGuard<'_, ()> {
+        self.publishing.lock().await
+    }
+
+    pub(super) fn is_being_published(&self) -> bool {
+        self.publishing.try_lock().is_none()
+    }
+
+    pub(super) async fn writing(self: &Arc<Self>) -> Writing<'_> {
+        Writing { node: self, _guard: self.writing.lock().await }
+    }
+
+    pub(super) async fn exclusive(self: &Arc<Self>) -> Exclusive<'_> {
+        let _publishing = self.publishing().await;
+        Exclusive { writing: self.writing().await, _publishing }
+    }
+
+    /// What its next chunk asks of the disks.
+    pub(super) fn placing(&self, geometry: Geometry) -> Placing {
+        let state = self.state.lock();
+        let bytes = geometry.footprint(geometry.blocks());
+        Placing { copies: state.inode.copies, bytes, previous: state.last_placed.clone() }
+    }
+
+    /// Whether it has a name, and contents that are only in memory.
+    pub fn would_lose_data(&self) -> bool {
+        let state = self.state.lock();
+        state.inode.links > 0 && state.has_unstored_data()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.state.lock().deleted
+    }
+}

@@ -1,0 +1,194 @@
+//! Putting a file's new contents into its record, which happens only once the disks have them.
+//!
+//! Size, blocks and chunks go into one transaction. So whichever commit carries it, no crash can show a file with bytes
+//! that it was never given.
+
+use super::damage::DamageList;
+use super::node::{Node, NodeState};
+use super::packs::{Packer, TINY};
+use super::small_bodies::SmallBodies;
+use super::unpublished::Unpublished;
+use crate::disk::{Fault, Outcome};
+use crate::ids::Ino;
+use crate::io::finish_all;
+use crate::meta::{Body, Damage, Kind, Stamp, Transaction};
+use crate::store::{Chunk, Context, Goal, Store};
+use futures_util::future::join;
+use std::sync::Arc;
+use std::time::Duration;
+
+const CHUNKS_AT_ONCE: usize = 64;
+const FILES_AT_ONCE: usize = 256;
+/// This, the delay of a commit and the time that the disks take make the five seconds within which all is durable.
+const PUBLISH_DELAY: Duration = Duration::from_secs(2);
+
+pub struct Publisher {
+    cx: Arc<Context>,
+    store: Arc<Store>,
+    damage: Arc<DamageList>,
+    unpublished: Arc<Unpublished>,
+    bodies: Arc<SmallBodies>,
+    packer: Arc<Packer>,
+}
+
+impl Publisher {
+    pub fn new(
+        cx: &Arc<Context>,
+        store: &Arc<Store>,
+        damage: &Arc<DamageList>,
+        unpublished: &Arc<Unpublished>,
+        bodies: &Arc<SmallBodies>,
+        packer: &Arc<Packer>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            cx: cx.clone(),
+            store: store.clone(),
+            damage: damage.clone(),
+            unpublished: unpublished.clone(),
+            bodies: bodies.clone(),
+            packer: packer.clone(),
+        })
+    }
+
+    pub(super) fn start(self: &Arc<Self>) {
+        let publish_large = |publisher: Arc<Self>| async move {
+            // A task each, so that a file on a hung disk holds up no other.
+            for node in publisher.unpublished.list(true) {
+                if node.is_being_published() {
+                    publisher.unpublished.large_due.ring();
+                    continue;
+                }
+                let publisher_there = publisher.clone();
+                publisher.cx.workers.spawn(async move { _ = publisher_there.publish_listed(&node).await });
+            }
+        };
+        self.cx.repeat(self, |publisher| &publisher.unpublished.large_due, PUBLISH_DELAY, publish_large);
+        let publish_small = |publisher: Arc<Self>| async move {
+            if publisher.publish_small_files().await.is_err_and(Fault::is_shortage) {
+                publisher.unpublished.small_due.ring();
+            }
+        };
+        self.cx.repeat(self, |publisher| &publisher.unpublished.small_due, PUBLISH_DELAY, publish_small);
+    }
+
+    /// Makes a file durable: its contents, and unless `data_only`, its times too.
+    pub async fn sync(self: &Arc<Self>, node: &Arc<Node>, data_only: bool) -> Outcome {
+        if self.cx.is_read_only() {
+            return Ok(());
+        }
+        self.cx.meta.admit().await?;
+        let stamp = self.publish(node, data_only).await?;
+        self.cx.meta.flush(stamp).await
+    }
+
+    /// Makes everything durable.
+    pub async fn sync_all(self: &Arc<Self>) -> Outcome {
+        if self.cx.is_read_only() {
+            return Ok(());
+        }
+        let this = self.clone();
+        let sync = async move {
+            let (small, large) =
+                join(this.publish_small_files(), async { this.publish_each(this.unpublished.list(true)).await }).await;
+            this.cx.meta.flush_all().await.and(small).and(large)
+        };
+        self.store.stalls.unless_stalled(sync).await
+    }
+
+    async fn publish_each(self: &Arc<Self>, files: Vec<Arc<Node>>) -> Outcome {
+        finish_all(files.into_iter().map(|node| async move { self.publish_listed(&node).await }), FILES_AT_ONCE).await
+    }
+
+    /// Packing leaves nothing to publish, unless a file has changed meanwhile.
+    pub(super) async fn publish_small_files(self: &Arc<Self>) -> Outcome {
+        let files = self.unpublished.list(false);
+        self.packer.pack_all().await.and(self.publish_each(files).await)
+    }
+
+    /// Publishes a file from the list of those that need it.
+    pub(super) async fn publish_listed(self: &Arc<Self>, node: &Arc<Node>) -> Outcome {
+        let ticket = self.unpublished.ticket(node.ino);
+        match self.publish(node, false).await {
+            // What a deleted file has lost matters only to whoever still syncs it.
+            Err(fault) if node.read(|inode| inode.links) > 0 => return Err(fault),
+            _ => {}
+        }
+        // Listed until now, so that a sync of everything waits for this one too.
+        self.unpublished.remove(node.ino, ticket);
+        Ok(())
+    }
+
+    /// Logs the file as it is now, and returns what must be durable for it to be. Whatever is logged later is not
+    /// durable before it.
+    pub async fn publish(self: &Arc<Self>, node: &Arc<Node>, data_only: bool) -> Outcome<Stamp> {
+        let _publishing = node.publishing().await;
+        let writing = node.writing().await;
+        let (size, candidates) = {
+            let mut transaction = self.cx.meta.begin();
+            let state = &mut *node.state.lock();
+            state.failure.map_or(Ok(()), Err)?;
+            if state.chunk_blocks.is_none() {
+                self.publish_small(&mut transaction, node.ino, state, data_only);
+                return Ok(state.stamp);
+            }
+            state.is_publishing = !state.touched.is_empty();
+            (state.size, std::mem::take(&mut state.touched).into_values().map(Chunk::contents).collect::<Vec<_>>())
+        };
+        drop(writing);
+
+        let syncs: Vec<_> =
+            candidates.iter().map(|candidate| self.store.writer.write_back(&candidate.chunk, Goal::Durable)).collect();
+        let synced = finish_all(syncs, CHUNKS_AT_ONCE).await;
+        node.state.lock().is_publishing = false;
+        if let Err(fault) = synced {
+            {
+                let mut transaction = self.cx.meta.begin();
+                let state = &mut *node.state.lock();
+                state.failure = candidates.iter().find_map(|candidate| candidate.chunk.failure());
+                state.touched.extend(candidates.into_iter().map(|it| (it.chunk.key.index, it.chunk)));
+                match state.failure {
+                    Some(_) => self.damage.record(&mut transaction, node.ino, Damage::Dropped),
+                    None => {
+                        self.damage.note_at_risk(&mut transaction, node.ino, state);
+                        self.unpublished.add(node);
+                    }
+                }
+            }
+            return Err(fault);
+        }
+
+        let mut transaction = self.cx.meta.begin();
+        let state = &mut *node.state.lock();
+        self.damage.note_stored(&mut transaction, node.ino, state);
+        let mut blocks = state.inode.body.chunk_blocks().unwrap_or(0);
+        for candidate in candidates {
+            let (before, after) = candidate.record(&mut transaction);
+            blocks = (blocks + u64::from(after)).saturating_sub(before.into());
+            state.stamp = state.stamp.max(candidate.chunk.stamp());
+        }
+        let changed = (state.inode.size, state.inode.body) != (size, Body::Chunks { blocks });
+        self.bodies.replace_body(&mut transaction, node.ino, state, Body::Chunks { blocks });
+        state.inode.size = size;
+        if changed || (state.unlogged && !data_only) {
+            state.log(&mut transaction, node.ino);
+        }
+        Ok(state.stamp)
+    }
+
+    /// A small file goes into the log whole, so its sync is one write. Unless it is tiny, it is packed later.
+    fn publish_small(&self, transaction: &mut Transaction<'_>, ino: Ino, state: &mut NodeState, data_only: bool) {
+        if let Some(bytes) = state.small.as_ref().map(|small| small.bytes.clone())
+            && state.stored_version < state.version
+        {
+            self.bodies.store_inline(transaction, ino, state, &bytes);
+            if bytes.len() <= TINY {
+                state.small = None;
+            }
+        } else if state.inode.size != state.size && state.inode.kind == Kind::File {
+            state.inode.size = state.size;
+            state.log(transaction, ino);
+        } else if state.unlogged && !data_only {
+            state.log(transaction, ino);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Reading damaged files again, to see whether they have come right.
+
+use super::damage::{DamageList, hurts};
+use super::node::Node;
+use super::nodes::Nodes;
+use super::read::FileReader;
+use crate::disk::{Fault, Lane, Outcome};
+use crate::ids::{ChunkKey, Ino};
+use crate::meta::{Body, CHUNKS, ChunkRecord, Damage};
+use crate::store::{Context, Store};
+use std::sync::Arc;
+
+pub struct DamageCheck {
+    cx: Arc<Context>,
+    store: Arc<Store>,
+    damage: Arc<DamageList>,
+    nodes: Arc<Nodes>,
+    reader: Arc<FileReader>,
+}
+
+impl DamageCheck {
+    pub fn new(
+        cx: &Arc<Context>,
+        store: &Arc<Store>,
+        damage: &Arc<DamageList>,
+        nodes: &Arc<Nodes>,
+        reader: &Arc<FileReader>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            cx: cx.clone(),
+            store: store.clone(),
+            damage: damage.clone(),
+            nodes: nodes.clone(),
+            reader: reader.clone(),
+        })
+    }
+
+    /// Takes files off the list that can be read again, because a disk is back or they were overwritten.
+    pub async fn run(self: &Arc<Self>, lane: Lane) -> Outcome {
+        for ino in self.damage.files() {
+            let node = match self.nodes.get(ino).await {
+                Ok(node) if !node.is_deleted() => node,
+                Ok(_) | Err(Fault::NoSuchInode) => {
+                    self.damage.clear(&mut self.cx.meta.begin(), ino);
+                    continue;
+                }
+                Err(_) => continue,
+            };
+            let mut is_whole = node.state.lock().failure.is_none();
+            let body = node.read(|inode| inode.body);
+            for (key, _) in self.chunks_of(&node).await? {
+                is_whole &= !hurts(body, &self.store.verifier.verify(key, lane).await?.lost);
+            }
+            if let Body::Inline { .. } | Body::Packed { .. } = body {
+                is_whole = is_whole && self.reader.read_small(ino, body, &(0..u64::MAX)).await.is_ok();
+            }
+            let mut transaction = self.cx.meta.begin();
+            if is_whole && self.damage.of(ino) == Some(Damage::Unreadable) {
+                self.damage.clear(&mut transaction, ino);
+            }
+        }
+        Ok(())
+    }
+
+    /// The recorded chunks that hold a file's bytes.
+    pub async fn chunks_of(&self, node: &Node) -> Outcome<Vec<(ChunkKey, ChunkRecord)>> {
+        if let Body::Packed { pack, .. } = node.read(|inode| inode.body) {
+            let key = ChunkKey { ino: Ino::PACKS, index: pack };
+            return Ok(CHUNKS.get(&self.cx.meta, key).await?.map(|record| (key, record)).into_iter().collect());
+        }
+        CHUNKS.scan_under(&self.cx.meta, node.ino).all().await
+    }
+}

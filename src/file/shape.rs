@@ -1,0 +1,157 @@
+//! Changing a file's size, holes, reservations and number of copies.
+
+use super::cut::Cutter;
+use super::map::ChunkMap;
+use super::node::{Exclusive, Node};
+use super::publish::Publisher;
+use super::room::Room;
+use super::small::SmallFiles;
+use super::unpublished::Unpublished;
+use super::write::FileWriter;
+use crate::blocks::Run;
+use crate::disk::{Geometry, Lane, Outcome};
+use crate::ids::{ChunkKey, Ino};
+use crate::io::BLOCK;
+use crate::meta::Body;
+use crate::store::{Context, Store};
+use std::ops::Range;
+use std::sync::Arc;
+
+const RESERVE_AT_ONCE: usize = 64;
+const BLOCK_BYTES: u64 = BLOCK as u64;
+
+pub struct Shaper {
+    cx: Arc<Context>,
+    store: Arc<Store>,
+    unpublished: Arc<Unpublished>,
+    map: Arc<ChunkMap>,
+    publisher: Arc<Publisher>,
+    cutter: Arc<Cutter>,
+    room: Arc<Room>,
+    small: Arc<SmallFiles>,
+    writer: Arc<FileWriter>,
+}
+
+impl Shaper {
+    #[expect(clippy::too_many_arguments, reason = "they are the parts that it may call")]
+    pub fn new(
+        cx: &Arc<Context>,
+        store: &Arc<Store>,
+        unpublished: &Arc<Unpublished>,
+        map: &Arc<ChunkMap>,
+        publisher: &Arc<Publisher>,
+        cutter: &Arc<Cutter>,
+        room: &Arc<Room>,
+        small: &Arc<SmallFiles>,
+        writer: &Arc<FileWriter>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            cx: cx.clone(),
+            store: store.clone(),
+            unpublished: unpublished.clone(),
+            map: map.clone(),
+            publisher: publisher.clone(),
+            cutter: cutter.clone(),
+            room: room.clone(),
+            small: small.clone(),
+            writer: writer.clone(),
+        })
+    }
+
+    pub async fn truncate(self: &Arc<Self>, node: &Arc<Node>, size: u64) -> Outcome {
+        self.cx.meta.admit().await?;
+        let node = &node.exclusive().await;
+        self.resize(node, size).await?;
+        node.state.lock().touch();
+        self.unpublished.add(node);
+        Ok(())
+    }
+
+    async fn resize(&self, node: &Exclusive<'_>, size: u64) -> Outcome {
+        if size <= node.state.lock().size {
+            return self.cutter.shrink(node, size).await;
+        }
+        if node.state.lock().chunk_blocks.is_some() {
+            self.writer.zero_tail(node).await?;
+        }
+        node.state.lock().size = size;
+        Ok(())
+    }
+
+    pub async fn punch(self: &Arc<Self>, node: &Arc<Node>, range: Range<u64>) -> Outcome {
+        self.cx.meta.admit().await?;
+        let node = &node.exclusive().await;
+        self.small.move_to_chunks(node).await?;
+        let size = node.state.lock().size;
+        let (start, end) = (range.start.next_multiple_of(BLOCK_BYTES), range.end / BLOCK_BYTES * BLOCK_BYTES);
+        for edge in [range.start..start.min(range.end), end.max(start)..range.end] {
+            self.writer.zero_within_block(node, edge.start..edge.end.min(size)).await?;
+        }
+        if start < end {
+            self.cutter.hollow(node, start..end).await?;
+        }
+        node.state.lock().touch();
+        self.unpublished.add(node);
+        Ok(())
+    }
+
+    /// Has the disks set a range aside, so that writes to it cannot lack room. With `extend` the file grows to hold it.
+    pub async fn allocate(self: &Arc<Self>, node: &Arc<Node>, range: Range<u64>, extend: bool) -> Outcome {
+        self.cx.meta.admit().await?;
+        self.room.refuse_while_starved().await?;
+        let key = |index| ChunkKey { ino: node.ino, index };
+        self.room.making_room(node, key(u64::MAX), || async { self.could_hold(node, &range) }).await?;
+        for (done, (index, bytes)) in self.cx.geometry.spans(range.clone()).enumerate() {
+            self.room
+                .making_room(node, key(index), || self.reserve_span(node, key(index), Geometry::covering(&bytes)))
+                .await?;
+            if (done + 1) % RESERVE_AT_ONCE == 0 {
+                self.publisher.publish(node, false).await?;
+                self.cx.meta.admit().await?;
+            }
+        }
+        let node = &node.exclusive().await;
+        if extend && range.end > node.state.lock().size {
+            self.resize(node, range.end).await?;
+        }
+        node.state.lock().touch();
+        self.unpublished.add(node);
+        Ok(())
+    }
+
+    /// Refuses at once what cannot fit, rather than after filling the pool.
+    fn could_hold(&self, node: &Node, range: &Range<u64>) -> Outcome {
+        let attributes = node.attributes();
+        self.store
+            .space
+            .require_room(attributes.inode.copies, (range.end - range.start).saturating_sub(attributes.occupied))
+    }
+
+    async fn reserve_span(self: &Arc<Self>, node: &Arc<Node>, key: ChunkKey, run: Run) -> Outcome {
+        let node = &node.writing().await;
+        self.small.move_to_chunks(node).await?;
+        let chunk = self.store.chunks.get(key).await?;
+        self.store.reader.prepare(&chunk, Lane::Foreground).await?;
+        let added = self.store.editor.reserve(&chunk, run, &node.placing(self.cx.geometry)).await?;
+        self.unpublished.add_chunk(node, &mut node.state.lock(), &chunk, added);
+        Ok(())
+    }
+
+    /// Brings a file's chunks to the number of copies that its inode asks for, by recording the wish for the planner.
+    /// A packed file is packed again.
+    pub async fn apply_copies(self: &Arc<Self>, node: &Arc<Node>) -> Outcome {
+        let node = &node.exclusive().await;
+        let (copies, body) = node.read(|inode| (inode.copies, inode.body));
+        if let (Body::Packed { pack, .. }, None) = (body, { node.state.lock().chunk_blocks }) {
+            let pack = self.store.chunks.get(ChunkKey { ino: Ino::PACKS, index: pack }).await?;
+            let differs = pack.record().is_none_or(|record| record.wanted != copies);
+            return if differs { self.small.edit_small(node, 0, &[]).await } else { Ok(()) };
+        }
+        for index in self.map.chunk_indexes(node, 0..u64::MAX, usize::MAX).await? {
+            self.cx.meta.admit().await?;
+            let chunk = self.store.chunks.get(ChunkKey { ino: node.ino, index }).await?;
+            chunk.set_wanted(&mut self.cx.meta.begin(), copies);
+        }
+        Ok(())
+    }
+}

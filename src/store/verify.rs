@@ -1,0 +1,206 @@
+//! Reading every copy of a chunk from its disk, and mending what another copy allows.
+
+use super::cache::ChunkCache;
+use super::choice::or_by_block;
+use super::chunk::Chunk;
+use super::context::Context;
+use super::copy::Copy;
+use super::copy_io::{CopyIo, block_of, require_descriptors};
+use super::queue::WriteQueue;
+use super::read::ChunkReader;
+use super::reconcile::PIECE;
+use super::write_back::{ChunkWriter, Goal};
+use crate::blocks::{BlockSet, Run};
+use crate::disk::{Fault, Lane, Outcome, block_sum};
+use crate::ids::ChunkKey;
+use crate::io::BLOCK;
+use crate::units::unix_now;
+use futures_util::future::join_all;
+use futures_util::stream::{self, StreamExt};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What verifying one chunk showed.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Read, over all copies.
+    pub bytes: u64,
+    /// Blocks, and heads, that were bad on one copy and good on another.
+    pub mendable: u64,
+    /// Blocks that no copy at hand has.
+    pub lost: BlockSet,
+}
+
+pub struct Verifier {
+    cx: Arc<Context>,
+    chunks: Arc<ChunkCache>,
+    queue: Arc<WriteQueue>,
+    copies: Arc<CopyIo>,
+    writer: Arc<ChunkWriter>,
+    reader: Arc<ChunkReader>,
+}
+
+impl Verifier {
+    pub fn new(
+        cx: &Arc<Context>,
+        chunks: &Arc<ChunkCache>,
+        queue: &Arc<WriteQueue>,
+        copies: &Arc<CopyIo>,
+        writer: &Arc<ChunkWriter>,
+        reader: &Arc<ChunkReader>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            cx: cx.clone(),
+            chunks: chunks.clone(),
+            queue: queue.clone(),
+            copies: copies.clone(),
+            writer: writer.clone(),
+            reader: reader.clone(),
+        })
+    }
+
+    pub(super) fn start(self: &Arc<Self>) {
+        let verify_suspects = |verifier: Arc<Self>| async move {
+            while let Some(key) = verifier.reader.next_suspect().filter(|_| !verifier.cx.stopping.is_set()) {
+                let _ = verifier.verify(key, Lane::Foreground).await;
+                verifier.reader.clear_suspect(key);
+            }
+        };
+        self.cx.repeat(self, |verifier| &verifier.reader.verify_due, Duration::ZERO, verify_suspects);
+    }
+
+    /// Reads every copy at hand from its disk, and mends what another copy allows.
+    pub async fn verify(self: &Arc<Self>, key: ChunkKey, lane: Lane) -> Outcome<Findings> {
+        let (chunk, mut findings) = (self.chunks.get(key).await?, Findings::default());
+        let (mut copies, blocks) = {
+            let state = chunk.state.lock();
+            let Some(record) = &state.record else { return Ok(findings) };
+            (state.sources(None), record.blocks.clone())
+        };
+        let listed = copies.len();
+        copies.retain(|copy| copy.disk.condition().is_reachable());
+        let all_at_hand = copies.len() == listed;
+        // Before anything else reads the heads, since that would mend them unseen.
+        let bad_heads = self.bad_heads(&chunk, &copies, lane).await;
+        match self.reader.prepare(&chunk, lane).await {
+            Err(fault) if fault.is_process_limit() => return Err(fault),
+            Err(_) => return Ok(Findings { lost: blocks, ..findings }),
+            Ok(()) => {
+                require_descriptors(&bad_heads.iter().map(|(_, fault)| Err::<(), _>(*fault)).collect::<Vec<_>>())?
+            }
+        }
+        let is_stale = |(_, fault): &&(Copy, Fault)| *fault == Fault::Stale;
+        for (copy, _) in bad_heads.iter().filter(is_stale) {
+            self.cx.doubt(copy.disk.id).await?;
+        }
+        // Recovering it after a crash may have given up some.
+        copies.retain(|copy| chunk.state.lock().owns(copy.serial));
+        copies.retain(|copy| {
+            !bad_heads.iter().any(|(bad, fault)| bad.serial == copy.serial && *fault == Fault::Vanished)
+        });
+        if !copies.is_empty() {
+            self.reader.heal(&chunk, bad_heads.iter().map(|(copy, fault)| (copy, *fault)), None);
+            findings.mendable = bad_heads.len() as u64;
+        }
+
+        copies.sort_by_key(|copy| copy.disk.id);
+        let mut turns = Vec::new();
+        for copy in copies.iter().filter(|_| lane != Lane::Foreground) {
+            turns.push(copy.disk.background_stream.lock().await);
+        }
+        let piece = copies.iter().map(|copy| copy.disk.piece(lane)).min().unwrap_or(PIECE);
+        let reads = blocks.pieces(piece).into_iter().map(|run| self.suspects(&chunk, &copies, run, lane));
+        let suspects: Vec<_> = stream::iter(reads.collect::<Vec<_>>()).buffered(4).collect().await;
+        drop(turns);
+        findings.bytes = u64::from(blocks.count()) * (BLOCK * copies.len()) as u64;
+        for run in suspects.iter().flat_map(BlockSet::runs).collect::<Vec<_>>() {
+            let rewrite = |run: Run| async { (run.clone(), self.rewrite(&chunk, run, lane).await) };
+            for (run, outcome) in or_by_block(run, rewrite, |(_, outcome)| outcome.is_err()).await {
+                match outcome {
+                    Ok(()) => findings.mendable += run.len() as u64,
+                    Err(fault) if fault.is_process_limit() => return Err(fault),
+                    Err(_) => findings.lost.insert(run),
+                }
+            }
+        }
+        if !self.cx.is_read_only() {
+            if findings.mendable > 0 {
+                self.reader.count_healed(findings.mendable);
+                chunk.state.lock().head.require_if(bad_heads.iter().any(|(_, fault)| *fault != Fault::Vanished));
+                self.writer.write_back(&chunk, Goal::Durable).await?;
+            }
+            if findings.lost.is_empty() {
+                copies.iter().for_each(|copy| copy.disk.note_whole_chunk(copy.name(key)));
+            }
+            self.cx.meta.admit().await?;
+            if all_at_hand {
+                let mut transaction = self.cx.meta.begin();
+                chunk.state.lock().amend(&mut transaction, key, |record| record.verified = unix_now());
+            }
+        }
+        Ok(findings)
+    }
+
+    /// Has a run written to every copy again, from whichever is good.
+    pub(super) async fn rewrite(self: &Arc<Self>, chunk: &Arc<Chunk>, run: Run, lane: Lane) -> Outcome {
+        let mut first = run.start;
+        for data in self.reader.read_blocks(chunk, run, lane, None).await?.iter() {
+            if !self.cx.is_read_only() {
+                self.queue.restore(chunk, first, data);
+            }
+            first += (data.len() / BLOCK) as u32;
+        }
+        Ok(())
+    }
+
+    async fn bad_heads(&self, chunk: &Chunk, copies: &[Copy], lane: Lane) -> Vec<(Copy, Fault)> {
+        let (generation, edits) = {
+            let state = chunk.state.lock();
+            (state.head.synced(), state.edits)
+        };
+        let check = async |copy: &Copy| {
+            copy.disk.reopen_chunk(copy.name(chunk.key), lane).await?;
+            self.copies
+                .read_head(chunk.key, copy, generation, lane)
+                .await?
+                .is_whole()
+                .then_some(())
+                .ok_or(Fault::Corrupt)
+        };
+        let checks = join_all(copies.iter().map(|copy| copy.disk.unless_hung(check(copy))).collect::<Vec<_>>()).await;
+        if chunk.state.lock().edits != edits {
+            return Vec::new();
+        }
+        copies.iter().zip(checks).filter_map(|(copy, check)| Some((copy.clone(), check.err()?))).collect()
+    }
+
+    /// The blocks of `run` that some copy does not have right.
+    async fn suspects(&self, chunk: &Chunk, copies: &[Copy], run: Run, lane: Lane) -> BlockSet {
+        let expected = |run: Run| {
+            let state = chunk.state.lock();
+            let stored = state.blocks.within(run.clone()).without(&state.held.blocks(run.clone()));
+            let sum = |block: u32| {
+                state.sums.as_ref().filter(|_| stored.touches(block..block + 1)).map(|sums| sums[block as usize])
+            };
+            (run.map(sum).collect::<Vec<_>>(), state.copies.iter().map(|copy| copy.serial).collect::<Vec<_>>())
+        };
+        let (before, _) = expected(run.clone());
+        let reads = self.copies.read_each(chunk.key, copies, &run, lane).await;
+        let (after, listed) = expected(run.clone());
+        let mut suspects = if copies.is_empty() { BlockSet::of(run.clone()) } else { BlockSet::default() };
+        for (copy, read) in copies.iter().zip(&reads).filter(|(copy, _)| listed.contains(&copy.serial)) {
+            // A block that was written meanwhile proves nothing.
+            let steady = run
+                .clone()
+                .enumerate()
+                .filter(|(number, _)| before[*number].is_some() && before[*number] == after[*number]);
+            let bad: Vec<_> =
+                steady.filter(|(number, _)| block_of(read, *number).map(block_sum) != before[*number]).collect();
+            if !bad.is_empty() && read.is_ok() {
+                self.copies.count_damage(chunk.key, copy, Fault::Corrupt);
+            }
+            bad.into_iter().for_each(|(_, block)| suspects.insert(block..block + 1));
+        }
+        suspects
+    }
+}
