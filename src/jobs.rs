@@ -163,6 +163,8 @@ impl Jobs {
         match again {
             // A disk that is out is no failure of the job: the grace period deals with it.
             Ok(_) | Err(Fault::Hung | Fault::Absent) => self.board.forget_failures(job),
+            // Nor is being told to stop, or having to keep the last replica until another disk is there.
+            Err(Fault::Cancelled | Fault::Stopping | Fault::LastReplica) => self.board.forget_failures(job),
             Err(fault) => self.board.note_failure(job, fault, Situation::of(&self.pool)),
         }
         again

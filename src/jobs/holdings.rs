@@ -2,8 +2,8 @@
 
 use crate::blocks::BlockSet;
 use crate::disk::{Lane, Outcome, Pace};
-use crate::ids::{DiskId, Ino};
-use crate::meta::{Cursor, Row};
+use crate::ids::{ChunkKey, DiskId, Ino};
+use crate::meta::{CLASS_INDEX, Scan};
 use crate::plan::{Class, CopyState, Risk, Standing, Tally, difference, risk};
 use crate::pool::Pool;
 use std::collections::BTreeMap;
@@ -66,9 +66,8 @@ pub fn classes_only_on(pool: &Pool, disks: &[DiskId]) -> Vec<(Class, Tally)> {
 pub async fn files_only_on(pool: &Pool, disks: &[DiskId]) -> Outcome<Vec<Ino>> {
     let (mut files, mut packs) = (Vec::new(), BTreeMap::new());
     for (class, _) in classes_only_on(pool, disks) {
-        let mut chunks = chunks_in(pool, &class);
-        while let Some((row, _)) = chunks.next().await? {
-            let key = row.last_chunk()?;
+        let mut chunks = chunks_in(pool, class);
+        while let Some((_, key)) = chunks.next_key().await? {
             if key.ino == Ino::PACKS {
                 packs.insert(key, BlockSet::of(0..pool.geometry.blocks()));
             } else if files.last() != Some(&key.ino) {
@@ -82,7 +81,7 @@ pub async fn files_only_on(pool: &Pool, disks: &[DiskId]) -> Outcome<Vec<Ino>> {
     Ok(files)
 }
 
-/// Rows whose keys end in the chunks of a class, in file order.
-pub fn chunks_in<'a>(pool: &'a Pool, class: &Class) -> Cursor<'a> {
-    pool.meta.scan(Row::Classed.class(class)).in_lane(Lane::Background(Pace::Unyielding))
+/// The chunks of a class, in file order.
+pub fn chunks_in(pool: &Pool, class: Class) -> Scan<'_, (Class, ChunkKey), u64> {
+    CLASS_INDEX.scan_under(&pool.meta, class).in_lane(Lane::Background(Pace::Unyielding))
 }

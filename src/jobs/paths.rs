@@ -3,7 +3,7 @@
 use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::Ino;
 use crate::io;
-use crate::meta::{Listing, Row, decode};
+use crate::meta::LISTINGS;
 use crate::pool::Pool;
 use crate::report::Files;
 use crate::text::Text;
@@ -34,7 +34,7 @@ async fn find_names(pool: &Pool, files: &[Ino], names: &mut BTreeMap<Ino, Name>)
             }
             let Ok(node) = pool.files.nodes.get(ino).await else { continue };
             let (parent, position, links) = node.read(|inode| (inode.parent, inode.position, inode.links));
-            match pool.meta.get::<Listing>(Row::Listing.of(parent).number(position)).await? {
+            match LISTINGS.get(&pool.meta, (parent, position)).await? {
                 Some(listing) if listing.ino == ino => {
                     names.insert(ino, (parent, listing.name));
                     wanted.push(parent);
@@ -44,14 +44,13 @@ async fn find_names(pool: &Pool, files: &[Ino], names: &mut BTreeMap<Ino, Name>)
             }
         }
         // An inode remembers only its latest name. Where that is gone and others remain, they must be searched for.
-        let mut listings = pool.meta.scan(Row::Listing.key()).in_lane(Lane::Background(Pace::Unyielding));
+        let mut listings = LISTINGS.scan(&pool.meta).in_lane(Lane::Background(Pace::Unyielding));
         while !unnamed.is_empty()
-            && let Some((key, listing)) = listings.next().await?
+            && let Some(((parent, _), listing)) = listings.next().await?
         {
-            let (listing, [parent, _]) = (decode::<Listing>(&listing)?, key.tail()?);
             if unnamed.remove(&listing.ino) {
-                names.insert(listing.ino, (Ino(parent), listing.name));
-                wanted.push(Ino(parent));
+                names.insert(listing.ino, (parent, listing.name));
+                wanted.push(parent);
             }
         }
     }

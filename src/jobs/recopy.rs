@@ -7,9 +7,8 @@ use super::mover::Mover;
 use crate::disk::{Fault, Lane, Outcome, Pace};
 use crate::file::Node;
 use crate::ids::Ino;
-use crate::meta::{Inode, Key, Kind, Listing, Row, decode};
+use crate::meta::{Inode, Kind, LISTINGS, Listing, RECOPY, RECOPY_LINKED};
 use crate::pool::Pool;
-use bytes::Bytes;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -50,7 +49,7 @@ impl Recopy {
         {
             let mut transaction = self.pool.meta.begin();
             node.update(&mut transaction, |inode| (inode.copies, inode.copies_pinned) = (copies, true));
-            transaction.put(Row::Recopy.of(node.ino), &());
+            RECOPY.put(&mut transaction, node.ino, &());
         }
         self.note_new_copies();
         self.pool.meta.flush_all().await
@@ -66,38 +65,43 @@ impl Recopy {
 
     pub(super) async fn step(&self) -> Again {
         let meta = &self.pool.meta;
-        let unless_aside = |key: &Key, _: &Bytes| (!linked::is_aside(key)).then(|| key.last_ino()).transpose();
         while self.is_due() {
             let changes = self.state.lock().changes;
-            let mut rows = meta.scan(Row::Recopy.key()).in_lane(LANE);
-            let mut batch = rows.take(BATCH, unless_aside).await?;
-            if batch.is_empty() {
+            let mut queue = RECOPY.scan(meta).in_lane(LANE);
+            let mut batch = queue.take_keys(BATCH).await?;
+            if batch.is_empty() && RECOPY_LINKED.scan(meta).in_lane(LANE).next_key().await?.is_none() {
                 let mut state = self.state.lock();
                 state.is_due = state.changes != changes;
             } else if must_stop(&self.pool) {
                 return Ok(None);
-            } else if batch[0].is_none() {
+            } else if batch.is_empty() {
                 linked::lower_copies(&self.pool).await?;
             }
-            while batch.first().is_some_and(Option::is_some) && !must_stop(&self.pool) {
-                let mut passed = Vec::new();
-                for ino in batch.into_iter().flatten() {
-                    passed.push((ino, self.pass_down(ino).await?));
-                }
-                self.pool.files.packer.pack_all().await?;
-                for (ino, copies) in passed {
-                    let node = self.pool.files.nodes.get(ino).await.ok();
-                    let mut transaction = meta.begin();
-                    if node.is_none_or(|node| Some(node.read(|inode| inode.copies)) == copies) {
-                        transaction.delete(Row::Recopy.of(ino));
-                    }
-                }
-                batch = rows.take(BATCH, unless_aside).await?;
+            while !batch.is_empty() && !must_stop(&self.pool) {
+                self.pass_down_all(batch).await?;
+                batch = queue.take_keys(BATCH).await?;
                 self.mover.cancel_retry_delay();
                 self.bells.ring(Job::Mover);
             }
         }
         Ok(None)
+    }
+
+    /// Takes each inode off the queue, unless its number of copies has changed again meanwhile.
+    async fn pass_down_all(&self, batch: Vec<Ino>) -> Outcome {
+        let mut passed = Vec::new();
+        for ino in batch {
+            passed.push((ino, self.pass_down(ino).await?));
+        }
+        self.pool.files.packer.pack_all().await?;
+        for (ino, copies) in passed {
+            let node = self.pool.files.nodes.get(ino).await.ok();
+            let mut transaction = self.pool.meta.begin();
+            if node.is_none_or(|node| Some(node.read(|inode| inode.copies)) == copies) {
+                RECOPY.delete(&mut transaction, ino);
+            }
+        }
+        Ok(())
     }
 
     /// Returns the number that it passed down, unless the inode is gone.
@@ -111,11 +115,11 @@ impl Recopy {
         if kind == Kind::File && self.pool.files.shaper.apply_copies(&node).await.is_err() {
             self.pool.meta.admit().await?;
         }
-        let mut entries = self.pool.meta.scan(Row::Listing.of(ino));
+        let mut entries = LISTINGS.scan_under(&self.pool.meta, ino);
         while kind == Kind::Directory
             && let Some((_, listing)) = entries.next().await?
         {
-            let Listing { ino, kind: Kind::File | Kind::Directory, .. } = decode(&listing)? else { continue };
+            let Listing { ino, kind: Kind::File | Kind::Directory, .. } = listing else { continue };
             let Ok(child) = self.pool.files.nodes.get(ino).await else { continue };
             self.pool.meta.admit().await?;
             let mut transaction = self.pool.meta.begin();
@@ -127,11 +131,11 @@ impl Recopy {
                 Kind::Directory if parent != node.ino => {}
                 Kind::File if copies == asked => {}
                 Kind::File if copies > asked && (links > 1 || parent != node.ino) => {
-                    linked::put_aside(&mut transaction, ino)
+                    RECOPY_LINKED.put(&mut transaction, ino, &())
                 }
                 _ => {
                     child.update(&mut transaction, |inode| inode.copies = asked);
-                    transaction.put(Row::Recopy.of(ino), &());
+                    RECOPY.put(&mut transaction, ino, &());
                 }
             }
         }

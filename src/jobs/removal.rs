@@ -78,9 +78,9 @@ impl Removal {
             self.pool.files.damage.note(ino);
         }
         for (class, _) in holdings::classes_on(&self.pool, disk) {
-            let mut chunks = holdings::chunks_in(&self.pool, &class);
-            while let Some((row, _)) = chunks.next().await? {
-                self.pool.store.delister.give_up(row.last_chunk()?, disk).await?;
+            let mut chunks = holdings::chunks_in(&self.pool, class);
+            while let Some((_, key)) = chunks.next_key().await? {
+                self.pool.store.delister.give_up(key, disk).await?;
             }
         }
         Ok(())

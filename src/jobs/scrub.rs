@@ -8,7 +8,7 @@ use super::paths::name_files;
 use super::replicas::{Replicas, describe_damaged_replica};
 use crate::disk::{Lane, Outcome, Pace};
 use crate::events::{Event, Kind, Level};
-use crate::meta::{ChunkRecord, Row, decode};
+use crate::meta::CHUNKS;
 use crate::pool::Pool;
 use crate::report::Verdict;
 use crate::units::unix_now;
@@ -142,7 +142,7 @@ impl Scrub {
     ) -> Outcome<Option<Verdict>> {
         let (pool, mut oldest) = (&self.pool, unix_now());
         let at_once = (3 * pool.members.roster().members.len()).min(MOST_AT_ONCE);
-        let (mut rows, mut running) = (pool.meta.scan(Row::Chunk.key()).in_lane(lane), FuturesUnordered::new());
+        let (mut rows, mut running) = (CHUNKS.scan(&pool.meta).in_lane(lane), FuturesUnordered::new());
         let (mut verdict, mut lost, mut is_whole) = (Verdict::default(), BTreeMap::new(), false);
         loop {
             while running.len() < at_once && !is_whole && !gives_way() {
@@ -150,9 +150,9 @@ impl Scrub {
                     is_whole = true;
                     break;
                 };
-                let (key, record, pool_there) = (key.last_chunk()?, decode::<ChunkRecord>(&record)?, pool.clone());
                 let bytes = record.footprint(pool.geometry) * record.copies.len() as u64;
                 if record.verified <= before {
+                    let pool_there = pool.clone();
                     running.push(
                         pool.workers
                             .launch(async move { (key, bytes, pool_there.store.verifier.verify(key, lane).await) }),

@@ -4,7 +4,7 @@ use super::Error;
 use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::Ino;
 use crate::jobs::{Assessment, Jobs, describe_damaged_replica, is_out};
-use crate::meta::{Entry, Inode, Listing, Meta, Row, decode};
+use crate::meta::{Entry, INODES, LISTINGS, Listing, Meta, NAMES};
 use crate::report::{Health, Verdict};
 
 const LANE: Lane = Lane::Background(Pace::Unyielding);
@@ -44,13 +44,12 @@ async fn assess(jobs: &Jobs) -> Assessment {
 /// Checksums show that the rows are as they were written. This shows that they fit together.
 async fn check_names(meta: &Meta) -> Outcome<Vec<String>> {
     let mut faults = Vec::new();
-    let mut listings = meta.scan(Row::Listing.key()).in_lane(LANE);
+    let mut listings = LISTINGS.scan(meta).in_lane(LANE);
     while faults.len() < FAULTS_TOLD
-        && let Some((key, listing)) = listings.next().await?
+        && let Some(((directory, position), Listing { ino, kind, name })) = listings.next().await?
     {
-        let (Listing { ino, kind, name }, [directory, position]) = (decode(&listing)?, key.tail()?);
-        let entry = meta.get::<Entry>(Row::Name.of(Ino(directory)).bytes(&name)).await?;
-        let inode = meta.get::<Inode>(Row::Inode.of(ino)).await?;
+        let entry = NAMES.get(meta, (directory, name[..].into())).await?;
+        let inode = INODES.get(meta, ino).await?;
         if entry != Some(Entry { ino, position }) || inode.is_none_or(|inode| inode.kind != kind || inode.links == 0) {
             faults.push(format!("Entry {position} of directory {directory} does not match inode {ino}."));
         }

@@ -7,7 +7,7 @@ use crate::disk::{Fault, Outcome};
 use crate::file::{Node, Seek};
 use crate::ids::Ino;
 use crate::io::{BLOCK, Host, Workers};
-use crate::meta::{Inode, Kind, Listing, Row};
+use crate::meta::{Inode, Kind, Listing, Name, XATTRS};
 use crate::pool::Pool;
 use crate::report::Extraction;
 use crate::store::{Access, OpenError};
@@ -250,11 +250,10 @@ impl Copier<'_> {
         self.unset += u64::from(!is_owned);
         if inode.xattr_names > 0 {
             let path = Path::new("/proc/self/fd").join(directory.as_fd().as_raw_fd().to_string()).join(name);
-            let xattrs = self.wait(
-                self.pool.meta.scan(Row::Xattr.of(node.ino)).all(|key, value| Ok((key.name().to_vec(), value.clone()))),
-            );
-            let set =
-                |(name, value): &(Vec<u8>, bytes::Bytes)| fs::lsetxattr(&path, &name[..], value, XattrFlags::empty());
+            let xattrs = self.wait(XATTRS.scan_under(&self.pool.meta, node.ino).all());
+            let set = |((_, name), value): &((Ino, Name), bytes::Bytes)| {
+                fs::lsetxattr(&path, &name[..], value, XattrFlags::empty())
+            };
             self.unset += xattrs.map_or(1, |xattrs| xattrs.iter().map(set).filter(Result::is_err).count() as u64);
         }
         let [last_access, last_modification] =

@@ -6,7 +6,7 @@ use crate::disk::{self, Disk, FileName, Geometry, Head, Lane, Members, Outcome, 
 use crate::file::PackEntry;
 use crate::ids::{ChunkKey, Ino};
 use crate::io::{BLOCK, Buffer, Host, Workers};
-use crate::meta::{ChunkRecord, Row};
+use crate::meta::CHUNKS;
 use crate::pool::Pool;
 use crate::report::Extraction;
 use crate::store::OpenError;
@@ -190,7 +190,7 @@ pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -
 /// For a pool that has lost some of its metadata: puts together the chunks that no record lists.
 pub fn reassemble_unlisted(pool: &Pool, into: &Path) -> Result<Extraction, Error> {
     let mut chunks = pool.workers.block_on(list_chunk_files(&pool.members));
-    let is_listed = |key: ChunkKey| pool.workers.block_on(pool.meta.get::<ChunkRecord>(Row::Chunk.chunk(key)));
+    let is_listed = |key: ChunkKey| pool.workers.block_on(CHUNKS.get(&pool.meta, key));
     chunks.retain(|key, _| !matches!(is_listed(*key), Ok(Some(_))));
     if chunks.is_empty() { Ok(Extraction::default()) } else { write_out(&pool.members, chunks, into, &|_, _| ()) }
 }

@@ -3,7 +3,7 @@
 use crate::disk::Outcome;
 use crate::file::Attributes;
 use crate::ids::Ino;
-use crate::meta::{Body, Kind, Listing, Row, decode};
+use crate::meta::{Body, Kind, LISTINGS};
 use crate::pool::Pool;
 use crate::report::Cost;
 use crate::units::show_size;
@@ -32,9 +32,9 @@ impl Estimate {
             _ => self.count(&top, 1),
         }
         while let Some(directory) = directories.pop() {
-            let mut entries = pool.meta.scan(Row::Listing.of(directory));
+            let mut entries = LISTINGS.scan_under(&pool.meta, directory);
             while let Some((_, listing)) = entries.next().await? {
-                let Ok(node) = pool.files.nodes.get(decode::<Listing>(&listing)?.ino).await else { continue };
+                let Ok(node) = pool.files.nodes.get(listing.ino).await else { continue };
                 match node.attributes() {
                     child if child.inode.copies_pinned => {}
                     // One that has moved since is met where it is now, if at all.

@@ -5,7 +5,7 @@
 
 use crate::disk::{Lane, Outcome, Pace};
 use crate::ids::ChunkKey;
-use crate::meta::{Key, Meta, Row, decode};
+use crate::meta::{CLASS_INDEX, Meta};
 use crate::plan::{Class, Crossing, Inventory, Tally, Transfer, Urgency};
 use crate::store::Order;
 use std::collections::{BTreeMap, VecDeque};
@@ -84,29 +84,31 @@ pub struct Pick {
 pub struct Picker {
     pub quotas: Vec<Quota>,
     pub ready: VecDeque<Pick>,
-    prefix: Key,
-    from: Option<Key>,
+    class: Class,
+    /// The last chunk that was read from the index of the class.
+    last_seen: Option<ChunkKey>,
+    is_at_end: bool,
     /// Bytes of the class that have not been seen yet.
     unseen: u64,
 }
 
 impl Picker {
     fn new(class: &Class, tally: Tally) -> Picker {
-        let prefix = Row::Classed.class(class);
-        Picker { quotas: Vec::new(), ready: VecDeque::new(), from: Some(prefix.clone()), prefix, unseen: tally.bytes }
+        let (quotas, ready) = Default::default();
+        Picker { quotas, ready, class: class.clone(), last_seen: None, is_at_end: false, unseen: tally.bytes }
     }
 
     /// Makes sure that `ready` has a chunk, if any is left to choose.
     pub async fn refill(&mut self, meta: &Meta, is_barred: impl Fn(ChunkKey) -> bool) -> Outcome {
-        while self.ready.is_empty()
-            && self.quotas.iter().any(|quota| quota.left > 0)
-            && let Some(from) = self.from.take()
-        {
-            let mut rows = meta.scan(self.prefix.clone()).starting_at(from).in_lane(Lane::Background(Pace::Yielding));
-            let chunks = rows.take(ROWS_AT_ONCE, |key, bytes| Ok((key.last_chunk()?, decode::<u64>(bytes)?))).await?;
-            let last = chunks.last().filter(|_| chunks.len() == ROWS_AT_ONCE);
-            self.from = last.map(|(key, _)| self.prefix.clone().number(key.ino.0).number(key.index).successor());
-            for (key, bytes) in chunks {
+        while self.ready.is_empty() && !self.is_at_end && self.quotas.iter().any(|quota| quota.left > 0) {
+            let mut rows = CLASS_INDEX.scan_under(meta, self.class.clone()).in_lane(Lane::Background(Pace::Yielding));
+            if let Some(last) = self.last_seen {
+                rows = rows.starting_after((self.class.clone(), last));
+            }
+            let chunks = rows.take(ROWS_AT_ONCE).await?;
+            self.is_at_end = chunks.len() < ROWS_AT_ONCE;
+            for ((_, key), bytes) in chunks {
+                self.last_seen = Some(key);
                 if !is_barred(key) {
                     self.consider(key, bytes);
                 }
