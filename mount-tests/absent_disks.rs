@@ -34,7 +34,7 @@ fn a_mirror_boots_on_either_disk_and_the_stale_one_never_wins() {
             pool.source = absent;
             pool.mount("");
             sample.verify(&pool.path);
-            pool.settle();
+            pool.wait_for_work();
             pool.assert_sound();
         }
     });
@@ -137,7 +137,7 @@ fn removing_a_missing_disk_repairs_at_once() {
         unplug(&pool.disks[2]);
         pool.mount("");
         pool.disk("remove --wait", &pool.disks[2]).ok();
-        assert_eq!(pool.settle().disks.len(), 2);
+        assert_eq!(pool.wait_for_work().disks.len(), 2);
         sample.verify(&pool.path);
         pool.assert_sound();
     });
@@ -178,7 +178,7 @@ fn an_offline_disk_is_let_go_not_repaired_and_caught_up() {
 
         disks[1].mount();
         pool.disk("online", &disks[1]).ok();
-        pool.settle();
+        pool.wait_for_work();
         pool.disk("offline", &disks[2]).ok();
         assert_holds(&pool.join("big"), &changed);
     });

@@ -20,7 +20,7 @@ fn set(pool: &Pool, name: &str, words: &str) -> std::process::Command {
 
 #[track_caller]
 fn assert_copies(pool: &Pool, expected: &[(&str, usize)]) {
-    pool.settle();
+    pool.wait_for_work();
     for (name, copies) in expected {
         let counts: BTreeSet<_> = pool.locate(name).chunks.iter().map(|chunk| chunk.disks.len()).collect();
         assert_eq!(counts, [*copies].into(), "{name}");

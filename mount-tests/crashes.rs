@@ -103,7 +103,7 @@ fn crash_again_and_again(rig: &Rig, mut pool: Pool, spare: &Path, disks: &[Disk]
         writer.write_until(&pool.path, || cut_power(&pool, disks));
         restart(&mut pool, disks);
         writer.verify(&pool.path);
-        let status = pool.settle();
+        let status = pool.wait_for_work();
         assert_eq!(status.disks.len(), pool.disks.len() + usize::from(matches!(crash % 4, 1 | 2)));
         assert!(status.disks.iter().all(|disk| disk.checksum_errors == 0), "{status:#?}");
     }

@@ -29,16 +29,16 @@ fn every_folder_is_deleted(rig: &Rig, mut pool: Pool) {
     let sample = Sample::write(&pool.path, 4);
     // Twice, since what was put back must be watched too.
     for _ in 0..2 {
-        pool.settle();
+        pool.wait_for_work();
         delete(&folders(&pool));
-        assert!(pool.settle().damaged_files.count == 0 && has_event(&pool, Level::Error, "deleted"));
+        assert!(pool.wait_for_work().damaged_files.count == 0 && has_event(&pool, Level::Error, "deleted"));
     }
     let mut rival = pool.offline("mount");
     rival.arg(rig.dir("rival")).refused("in use");
     // What was put back is durable, with no help from an unmount.
     pool.kill();
     pool.mount("");
-    pool.settle();
+    pool.wait_for_work();
     pool.assert_sound();
     sample_survives(&mut pool, &sample);
 }
@@ -78,7 +78,7 @@ fn an_unmount_fails_if_there_is_nowhere_to_put_the_metadata() {
     with_fuse(|rig| {
         let mut pool = rig.pool(2, "");
         let sample = Sample::write(&pool.path, 1);
-        pool.settle();
+        pool.wait_for_work();
         pool.signal(Signal::STOP);
         delete(&pool.disks);
         pool.signal(Signal::CONT);
@@ -104,7 +104,7 @@ fn writers_do_not_notice() {
             },
         );
         let written = read_cold(&pool.join("verify.0.0")).unwrap();
-        pool.settle();
+        pool.wait_for_work();
         pool.assert_sound();
         assert_each_is_whole(&mut pool, &sample);
         pool.mount("");
@@ -131,7 +131,7 @@ fn closed_chunk_files_are_deleted(rig: &Rig, while_mounted: bool) {
     pool.unmount();
     if while_mounted {
         pool.mount("");
-        pool.settle();
+        pool.wait_for_work();
         delete(&victims);
     } else {
         delete(&victims);
@@ -146,7 +146,7 @@ fn closed_chunk_files_are_deleted(rig: &Rig, while_mounted: bool) {
     wait_until("they are in the history", || has_event(&pool, Level::Error, "/sub/doomed too"));
     ["doomed", "sub/doomed too"].iter().for_each(|name| fs::remove_file(pool.join(name)).unwrap());
     wait_until("the pool is healthy", || pool.status().health == Health::Healthy);
-    assert!(pool.settle().disks.iter().all(|disk| disk.state == DiskState::Healthy));
+    assert!(pool.wait_for_work().disks.iter().all(|disk| disk.state == DiskState::Healthy));
     pool.unmount();
     assert_each_is_whole(&mut pool, &sample);
 }
@@ -166,13 +166,13 @@ fn a_directory_that_is_moved_away_is_put_back() {
     with_fuse(|rig| {
         let mut pool = rig.pool(2, "");
         let sample = Sample::write(&pool.path, 4);
-        pool.settle();
+        pool.wait_for_work();
         pool.signal(Signal::STOP);
         for disk in &pool.disks {
             fs::rename(disk.join(".keelfs/chunks"), disk.join("trash")).unwrap();
         }
         pool.signal(Signal::CONT);
-        pool.settle();
+        pool.wait_for_work();
         pool.unmount();
         assert_each_is_whole(&mut pool, &sample);
     });
@@ -184,10 +184,10 @@ fn the_pools_own_deletions_raise_no_alarm() {
         let mut pool = rig.pool(3, "");
         Sample::write(&pool.path, 8);
         pool.remount("");
-        pool.settle();
+        pool.wait_for_work();
         Sample::write(&pool.path, 8);
         pool.disk("replace --wait", &pool.disks[1]).arg(rig.dir("new")).ok();
-        pool.settle();
+        pool.wait_for_work();
         assert!(crate::events::events(&pool).iter().all(|event| event.level == Level::Info));
         assert!(!folders(&pool)[1].exists());
     });

@@ -43,7 +43,7 @@ fn partitions_of_one_drive_never_hold_both_copies() {
 
         let pool = rig.pool_on(&[&partitions[0], &partitions[1], &other.path], SMALL_CHUNKS);
         Sample::write(&pool.path, 4);
-        assert!(pool.settle().notes.concat().contains("share a drive"));
+        assert!(pool.wait_for_work().notes.concat().contains("share a drive"));
         assert_each_chunk_has_a_copy_on(&pool, &other);
         pool.disk("remove", &other).refused("share a drive");
     });
@@ -58,7 +58,7 @@ fn subvolumes_share_their_drive_and_its_room_whatever_groups_they_are_given() {
         let pool = rig.pool_on(&[&a, &b, &other.path], SMALL_CHUNKS);
         Sample::write(&pool.path, 4);
         assert_each_chunk_has_a_copy_on(&pool, &other);
-        assert!(pool.settle().available < 256 * MIB as u64 && available(&drive.path) > 0);
+        assert!(pool.wait_for_work().available < 256 * MIB as u64 && available(&drive.path) > 0);
     });
 }
 
@@ -83,7 +83,7 @@ fn a_pool_that_turns_out_to_be_on_one_drive_says_so_and_is_put_right_by_a_new_di
         assert!(pool.locate("big").chunks.iter().all(|chunk| chunk.disks.len() == 2));
 
         pool.disk("add --wait", &disks[0]).ok();
-        pool.settle();
+        pool.wait_for_work();
         assert_each_chunk_has_a_copy_on(&pool, &disks[0]);
         sample.verify(&pool.path);
     });

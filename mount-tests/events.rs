@@ -121,7 +121,7 @@ fn a_disk_that_keeps_rotting_fails_the_check_until_it_is_cleared() {
         pool.disk("clear", &bad).ok();
         pool.kill();
         pool.mount("");
-        assert!(pool.settle().disks.iter().all(|disk| disk.checksum_errors == 0));
+        assert!(pool.wait_for_work().disks.iter().all(|disk| disk.checksum_errors == 0));
         sample.verify(&pool.path);
     });
 }

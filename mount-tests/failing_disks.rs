@@ -28,7 +28,7 @@ fn a_metadata_disk_dies_under_load(rig: &Rig, kind: Kind, kill: fn(&Disk)) {
         status.chunks_at_risk == 0 && replicas.count() == 3
     });
     pool.disk("remove --wait", victim).ok();
-    pool.source = pool.settle().disks[0].path.to_path();
+    pool.source = pool.wait_for_work().disks[0].path.to_path();
     pool.remount("");
     sample.verify(&pool.path);
     pool.assert_sound();
@@ -59,7 +59,7 @@ fn a_mirror_writes_on_with_one_disk_and_catches_the_other_up() {
 
         disks[1].remount();
         pool.disk("online", &disks[1]).ok();
-        pool.settle();
+        pool.wait_for_work();
         pool.unmount();
         disks[0].unmount();
         pool.source = disks[1].path.clone();
@@ -126,7 +126,7 @@ fn writes_drop_a_hung_disk_and_it_is_caught_up_later() {
 
         disks[0].tell("heal");
         wait_until("the disk is back", || pool.member(&disks[0]).unwrap().state == DiskState::Healthy);
-        pool.settle();
+        pool.wait_for_work();
         pool.remount("");
         sample.verify(&pool.path);
         pool.assert_sound();

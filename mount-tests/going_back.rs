@@ -26,7 +26,7 @@ fn it_is_caught_up() {
         let (mut pool, sample, image) = pool_and_older_image(rig);
         put_back(&image, &pool.disks[1]);
         pool.mount("");
-        pool.settle();
+        pool.wait_for_work();
         assert!(has_event(&pool, Level::Warning, "older image"));
         pool.unmount();
         unplug(&pool.disks[0]);

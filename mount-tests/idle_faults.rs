@@ -15,7 +15,7 @@ fn an_idle_disk_dies(rig: &Rig, kind: Kind, deaths: &[Death]) {
     let disks: Vec<_> = (0..deaths.len()).map(|number| rig.disk(&format!("idle{number}"), kind, size)).collect();
     pool.run("disk add --wait").args(disks.iter().map(|disk| &disk.path)).ok();
     pool.remount("");
-    pool.settle();
+    pool.wait_for_work();
 
     for (disk, (kill, cause)) in disks.iter().zip(deaths) {
         let member = pool.member(disk).unwrap();
@@ -94,7 +94,7 @@ fn time_that_the_daemon_was_stopped_makes_no_disk_hung() {
         let disks = rig.disks(2, Kind::Simulated, 128);
         let pool = rig.pool_on(&disks, SMALL_CHUNKS);
         pool.set("disk.timeout=5s");
-        pool.settle();
+        pool.wait_for_work();
         disks[0].tell("hang");
         thread::scope(|scope| {
             let writer = scope.spawn(|| write_synced(&pool.join("file"), &bytes(1, 4 * CHUNK)));

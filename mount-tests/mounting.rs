@@ -97,7 +97,7 @@ fn an_fstab_line_mounts_or_says_why_not() {
         pool.run("unmount").ok();
 
         cmd!(KEELFS, pool.source, pool.path, "-o", "rw,dev,suid,nofail,x-note").ok();
-        pool.settle();
+        pool.wait_for_work();
     });
 }
 
@@ -170,7 +170,7 @@ fn other_users_may_use_a_root_mount_but_not_command_it() {
         as_nobody(&program).arg("set").arg(&pool.path).arg("rebalance.mode=off").refused(&pool.path);
         as_nobody(&program).words("disk remove").args([&pool.path, &pool.source]).refused(&pool.path);
         as_nobody(&program).arg("unmount").arg(&pool.path).refused(&pool.path);
-        assert_eq!((pool.get("rebalance.mode").as_str(), pool.settle().disks.len()), ("auto", 3));
+        assert_eq!((pool.get("rebalance.mode").as_str(), pool.wait_for_work().disks.len()), ("auto", 3));
     });
 }
 

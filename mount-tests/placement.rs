@@ -31,7 +31,7 @@ fn twelve_disks_grow_lose_a_group_and_shrink_under_load() {
             under_load(|| fio_verify(&pool.path, ""), || pool.run(words).args(disks).ok());
         };
         change(&pool, &format!("disk add --wait {CAPPED}"), &named[6..]);
-        assert_level(&pool.settle(), 2.0);
+        assert_level(&pool.wait_for_work(), 2.0);
         assert_isolated(&pool, 2);
         let homes = |pool: &Pool| -> Vec<bool> {
             pool.locate("big").chunks.iter().map(|chunk| disks[..6].contains(&holders(chunk)[0])).collect()
@@ -57,7 +57,7 @@ fn twelve_disks_grow_lose_a_group_and_shrink_under_load() {
 
         pool.set("rebalance.mode=auto");
         change(&pool, "disk remove --wait", &[6, 7, 9, 10].map(|n| disks[n].clone()));
-        assert_eq!(pool.settle().disks.len(), 4);
+        assert_eq!(pool.wait_for_work().disks.len(), 4);
         assert_isolated(&pool, 2);
         sample.verify(&pool.path);
         pool.assert_sound();
@@ -71,7 +71,7 @@ fn a_flat_pool_converts_live_and_dissolves_one_subcluster_at_a_time() {
         let sample = Sample::write(&pool.path, 12);
         pool.run("set").arg("subcluster_size=1").refused("subcluster");
         pool.set("subcluster_size=3");
-        let status = pool.settle();
+        let status = pool.wait_for_work();
         assert_isolated(&pool, 2);
         let one_of_each: BTreeMap<_, _> =
             status.disks.iter().map(|disk| (disk.subcluster, disk.path.to_path())).collect();
@@ -109,7 +109,7 @@ fn copies_follow_a_disk_into_its_new_group() {
         let pool = rig.pool_on_dirs(&twelve_disks(rig)[..3], "");
         let sample = Sample::write(&pool.path, 8);
         pool.disk("group", &pool.disks[1]).arg("g0").ok();
-        pool.settle();
+        pool.wait_for_work();
         assert_isolated(&pool, 2);
         pool.disk("group", &pool.disks[2]).arg("g0").refused("group");
         sample.verify(&pool.path);

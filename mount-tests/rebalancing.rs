@@ -23,11 +23,11 @@ fn a_dry_run_foretells_the_moves_and_makes_none() {
         let removal: Change = pool.disk("remove --dry-run", &pool.source).json();
         assert_eq!(removal.disks.iter().filter(|disk| disk.leaving).count(), 1);
         assert!(pool.run("rebalance --dry-run").json::<Change>().dry_run);
-        assert_eq!((pool.settle().disks.len(), placement(&pool)), (3, before.clone()));
+        assert_eq!((pool.wait_for_work().disks.len(), placement(&pool)), (3, before.clone()));
         assert!(!new.join(".keelfs").exists());
 
         pool.disk("add --wait", &new).words(CAPPED).ok();
-        let status = pool.settle();
+        let status = pool.wait_for_work();
         assert_level(&status, 1.0);
         assert!(status.moved.abs_diff(plan.bytes_to_move) <= plan.bytes_to_move / 5, "{status:#?} for {plan:#?}");
         assert!(placement(&pool).iter().zip(&before).all(|(now, then)| now == then || *now == new));
@@ -70,7 +70,7 @@ fn a_pause_a_removal_and_its_cancelling_all_survive_restarts() {
         pool.disk("remove", &leaving).ok();
         pool.remount("");
         pool.run("resume").ok();
-        assert_eq!(pool.settle().disks.len(), 2);
+        assert_eq!(pool.wait_for_work().disks.len(), 2);
         sample.verify(&pool.path);
     });
 }
@@ -95,7 +95,7 @@ fn work_outlasts_its_watcher_and_a_shutdown() {
         assert!(pool.reap().success());
         slow.tell("speed 0 0");
         pool.mount("");
-        assert_level(&pool.settle(), 2.0);
+        assert_level(&pool.wait_for_work(), 2.0);
         sample.verify(&pool.path);
     });
 }
@@ -125,7 +125,7 @@ fn replace_uses_the_other_copies_of_a_missing_disk() {
         unplug(&pool.disks[1]);
         pool.mount("");
         pool.disk("replace --wait", &pool.disks[1]).arg(rig.dir("new")).words(CAPPED).ok();
-        pool.settle();
+        pool.wait_for_work();
         pool.disk("offline", &pool.disks[0]).ok();
         sample.verify(&pool.path);
     });

@@ -67,7 +67,7 @@ fn disk_commands_refuse_a_stranger() {
         pool.disk("group", &stranger).arg("shelf").refused(&stranger);
         pool.disk("replace", &stranger).arg(rig.dir("new")).words(CAPPED).refused(&stranger);
         pool.run("status").arg("--if-lost").arg(&stranger).refused(&stranger);
-        assert_eq!(pool.settle().disks.len(), 3);
+        assert_eq!(pool.wait_for_work().disks.len(), 3);
     });
 }
 
@@ -93,7 +93,7 @@ fn a_live_pool_cannot_be_opened_twice() {
         pool.offline("check --repair").refused(&rig.root);
         assert!(!is_mounted(&second));
         sample.verify(&pool.path);
-        pool.settle();
+        pool.wait_for_work();
     });
 }
 

@@ -121,7 +121,7 @@ fn damaged_metadata_is_healed_from_another_replica() {
             pool.mount("");
             sample.verify(&pool.path);
             pool.run("scrub").ok();
-            pool.settle();
+            pool.wait_for_work();
             pool.assert_sound();
         }
     });

@@ -44,7 +44,7 @@ fn a_neighbour_fills_the_members(rig: &Rig, kind: Kind) {
     make_way(&disks);
     wait_until("the pool takes writes again", || write_synced(&pool.join("after"), &bytes(3, 8 * MIB)).is_ok());
     sample.verify(&pool.path);
-    pool.settle();
+    pool.wait_for_work();
     pool.assert_sound();
 }
 

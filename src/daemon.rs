@@ -8,14 +8,14 @@ mod error;
 mod guard;
 mod holders;
 pub mod logging;
+mod memory_priority;
 pub mod mounts;
 pub mod options;
-pub mod patience;
 pub mod protocol;
 mod remount;
 mod serve;
 mod socket;
-mod standing;
+pub mod timeout;
 mod unmount;
 mod wire;
 

@@ -3,8 +3,9 @@
 //! [`plan`] works on a draft of the final layout. Each stage may revise what an earlier one decided, and only the
 //! difference between the inventory and the finished draft becomes transfers, so a chunk moves once.
 //!
-//! In the draft, a *node* is a disk, a *site* is a subcluster or all of a flat pool, a *lot* is the chunks of one class
-//! that share a fate, and a *hop* takes one copy of a lot to another disk.
+//! In the draft, a *node* is a disk, and a *site* is a subcluster or all of a flat pool. A *lot* is some chunks of one
+//! class that all go to the same disks; it is *resting* if they stay where they are. A *hop* takes one copy of a lot to
+//! another disk. A subcluster has a *slot* for each disk that it is meant to have.
 
 mod answer;
 mod crossing;

@@ -43,7 +43,7 @@ words! {
         Failing,
     }
 
-    /// A direction that the operator forces on a disk.
+    /// What `disk mark` sets: whether chunks are forced off a disk or onto it, whatever its usage.
     pub enum Direction {
         #[default]
         Normal,
@@ -53,7 +53,7 @@ words! {
 
     /// Background work, most urgent first.
     pub enum WorkKind {
-        /// Settling after a crash, or catching up a disk that came back.
+        /// Making copies agree after a crash, or catching up a disk that came back.
         Recovery,
         Repair,
         Removal,

@@ -154,7 +154,7 @@ impl Pool {
 
     /// Waits for background work, which must leave the pool healthy.
     #[track_caller]
-    pub fn settle(&self) -> Status {
+    pub fn wait_for_work(&self) -> Status {
         self.run("wait").ok();
         let status = self.status();
         assert_eq!((status.health, status.chunks_at_risk), (Health::Healthy, 0), "{status:#?}");

@@ -18,10 +18,10 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
         // These choose their own exit status.
         Command::Mount(mount) => return mount.run(),
         Command::Record(record) => return record.run(output),
-        Command::Scrub(at) => return judge(&progress::scrub(&Pool::at(&at.pool)?)?, output),
+        Command::Scrub(at) => return print_verdict(&progress::scrub(&Pool::at(&at.pool)?)?, output),
         Command::Check { source, repair } => {
             let source = paths::source(&source.disks)?;
-            return judge(&progress::offline("check", |show| engine::check(&source, repair, show))?, output);
+            return print_verdict(&progress::offline("check", |show| engine::check(&source, repair, show))?, output);
         }
         Command::Extract { source, dir } => {
             let source = paths::source(&source.disks)?;
@@ -39,14 +39,14 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
         Command::Status { at, check, if_lost: None } => show_status(&at, check, output),
         Command::Events(events) => events.run(output),
         Command::Disk(command) => run_on_disks(command, output),
-        Command::Pause(at) => order(&at, Request::Pause, output),
-        Command::Resume(at) => order(&at, Request::Resume, output),
+        Command::Pause(at) => send_request(&at, Request::Pause, output),
+        Command::Resume(at) => send_request(&at, Request::Resume, output),
         Command::Rebalance { at, manner } => {
             change(&at, Request::Rebalance { dry_run: manner.dry_run }, manner, output)
         }
         Command::Wait(at) => {
             let pool = Pool::at(&at.pool)?;
-            let status = progress::settle(&pool)?;
+            let status = progress::wait_for_work(&pool)?;
             output.report(&status, |_| vec![])?;
             progress::fail_if_stuck(&pool, &status)
         }
@@ -87,15 +87,19 @@ fn run_on_disks(command: DiskCommand, output: Output) -> Result<(), Error> {
             change(&at, Request::Replace { old, new, size: cap.size, force, dry_run: manner.dry_run }, manner, output)
         }
         DiskCommand::Mark { member: Member { at, disk }, mark } => {
-            order(&at, Request::Mark { disk: paths::member(&disk)?, mark }, output)
+            send_request(&at, Request::Mark { disk: paths::member(&disk)?, mark }, output)
         }
         DiskCommand::Offline(Member { at, disk }) => {
-            order(&at, Request::Offline { disk: paths::member(&disk)? }, output)
+            send_request(&at, Request::Offline { disk: paths::member(&disk)? }, output)
         }
-        DiskCommand::Online(Member { at, disk }) => order(&at, Request::Online { disk: paths::member(&disk)? }, output),
-        DiskCommand::Clear(Member { at, disk }) => order(&at, Request::Clear { disk: paths::member(&disk)? }, output),
+        DiskCommand::Online(Member { at, disk }) => {
+            send_request(&at, Request::Online { disk: paths::member(&disk)? }, output)
+        }
+        DiskCommand::Clear(Member { at, disk }) => {
+            send_request(&at, Request::Clear { disk: paths::member(&disk)? }, output)
+        }
         DiskCommand::Group { member: Member { at, disk }, group } => {
-            order(&at, Request::Group { disk: paths::member(&disk)?, group: Text::from_path(group) }, output)
+            send_request(&at, Request::Group { disk: paths::member(&disk)?, group: Text::from_path(group) }, output)
         }
     }
 }
@@ -124,7 +128,7 @@ fn locate(file: &Path, output: Output) -> Result<(), Error> {
 }
 
 /// Sends a request that has nothing to report.
-fn order(at: &At, request: Request, output: Output) -> Result<(), Error> {
+fn send_request(at: &At, request: Request, output: Output) -> Result<(), Error> {
     Pool::at(&at.pool)?.ask::<()>(request)?;
     done(output)
 }
@@ -144,7 +148,7 @@ fn change(at: &At, request: Request, manner: Manner, output: Output) -> Result<(
     if !manner.wait {
         return output.remark(&format!("`keelfs wait {}` shows the progress", pool.name()));
     }
-    let status = progress::settle(&pool)?;
+    let status = progress::wait_for_work(&pool)?;
     let leaving = change.disks.iter().filter(|disk| disk.leaving);
     let (kept, gone): (Vec<_>, Vec<_>) = leaving.partition(|disk| status.disks.iter().any(|left| left.id == disk.id));
     for disk in &gone {
@@ -163,7 +167,7 @@ fn change(at: &At, request: Request, manner: Manner, output: Output) -> Result<(
 }
 
 /// Prints a verdict, and fails if anything is still wrong.
-fn judge(verdict: &Verdict, output: Output) -> Result<ExitCode, Error> {
+fn print_verdict(verdict: &Verdict, output: Output) -> Result<ExitCode, Error> {
     output.report(verdict, render::verdict)?;
     Ok(ExitCode::from(u8::from(verdict.damaged_files.count > 0 || render::needs_mending(verdict))))
 }

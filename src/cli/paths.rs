@@ -3,7 +3,7 @@
 use super::error::Error;
 use crate::admin::Candidate;
 use crate::daemon;
-use crate::daemon::patience::unless_hung;
+use crate::daemon::timeout::unless_hung;
 use crate::text::Text;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

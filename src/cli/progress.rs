@@ -31,7 +31,7 @@ fn moving(status: &Status) -> Option<&Work> {
 }
 
 /// Returns the first status in which no pending work can go on.
-pub fn settle(pool: &Pool) -> Result<Status, Error> {
+pub fn wait_for_work(pool: &Pool) -> Result<Status, Error> {
     let bar = new_work_bar();
     loop {
         let status = pool.status()?;

@@ -80,7 +80,7 @@ impl Record {
         loop {
             let signal = signals.recv_timeout(self.interval).ok().filter(|signal| *signal != SIGCHLD);
             let exit = match &mut child {
-                Some(child) => attend(child, signal)?,
+                Some(child) => signal_and_poll(child, signal)?,
                 None => signal.map(|_| ExitCode::SUCCESS),
             };
             match pool.status() {
@@ -112,7 +112,7 @@ fn spawn(program: &OsString, arguments: &[OsString], output: Stdio) -> Result<Ch
 }
 
 /// Passes a signal on to the command, and returns its exit status, as a shell would give it, once it has one.
-fn attend(child: &mut Child, signal: Option<i32>) -> Result<Option<ExitCode>, Error> {
+fn signal_and_poll(child: &mut Child, signal: Option<i32>) -> Result<Option<ExitCode>, Error> {
     // A terminal sends Ctrl-C to the command itself, and a second one makes some programs quit without their report.
     let from_terminal = signal == Some(SIGINT) && std::io::IsTerminal::is_terminal(&std::io::stdin());
     if let Some(signal) = signal.filter(|_| !from_terminal).and_then(Signal::from_named_raw) {

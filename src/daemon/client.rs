@@ -36,7 +36,8 @@ pub fn sync(path: &Path) -> Result<(), Error> {
     let mount = find(path)?;
     match rustix::fs::getxattr(&mount.mountpoint, SYNC_XATTR, &mut [0u8; 0]) {
         Ok(_) => Ok(()),
-        // Another user's mount is closed even to root. A daemon from before an upgrade says what to do.
+        // Another user's mount is closed even to root, so the daemon is asked instead. One from before an upgrade
+        // refuses, and says what to do.
         Err(Errno::ACCESS | Errno::NODATA) => ask(&mount.mountpoint, &Request::Sync).map(drop),
         Err(Errno::NOTCONN | Errno::CONNABORTED) => Err(Error::Dead(mount.name())),
         Err(errno) => Err(Error::Unsynced { mountpoint: mount.name(), cause: errno.into() }),

@@ -27,7 +27,7 @@ pub struct Caller {
 pub struct Guest {
     pub uid: u32,
     pub groups: Vec<u32>,
-    _seat: SemaphoreGuardArc,
+    _permit: SemaphoreGuardArc,
 }
 
 impl Caller {
@@ -50,10 +50,10 @@ impl Control {
     pub fn start(device: &str, handle: impl Fn(Request, Caller) + Clone + Send + 'static) -> io::Result<Control> {
         let listener = Arc::new(socket::listen(device)?);
         let control = Control(listener.clone());
-        let seats = Arc::new(Semaphore::new(MOST_GUESTS));
+        let permits = Arc::new(Semaphore::new(MOST_GUESTS));
         thread::Builder::new().name("control".into()).spawn(move || {
             loop {
-                match listener.accept().and_then(|(stream, _)| admit(stream, &seats, handle.clone())) {
+                match listener.accept().and_then(|(stream, _)| admit(stream, &permits, handle.clone())) {
                     Ok(()) => {}
                     // This is how `accept` tells of a shutdown.
                     Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
@@ -76,7 +76,7 @@ impl Drop for Control {
 
 fn admit(
     stream: UnixStream,
-    seats: &Arc<Semaphore>,
+    permits: &Arc<Semaphore>,
     handle: impl FnOnce(Request, Caller) + Send + 'static,
 ) -> io::Result<()> {
     stream.set_read_timeout(Some(TIMEOUT))?;
@@ -84,14 +84,14 @@ fn admit(
     let peer = socket::peer(&stream)?;
     let mut caller = Caller { stream, guest: None };
     if ![0, rustix::process::geteuid().as_raw()].contains(&peer.uid()) {
-        let Some(seat) = seats.try_acquire_arc() else {
+        let Some(permit) = permits.try_acquire_arc() else {
             caller.reply(&Response::Refused("too many users are asking the daemon; try again, or use sudo".into()));
             return Ok(());
         };
         // The number may belong to another process by now.
         let process = Credentials::of(peer.pid() as u32).filter(|process| process.uid == peer.uid());
         let groups = process.into_iter().flat_map(|process| process.groups).chain([peer.gid()]).collect();
-        caller.guest = Some(Guest { uid: peer.uid(), groups, _seat: seat });
+        caller.guest = Some(Guest { uid: peer.uid(), groups, _permit: permit });
     }
     let converse = move || match wire::receive(&caller.stream, wire::LARGEST_REQUEST) {
         Ok(request) => handle(request, caller),

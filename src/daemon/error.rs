@@ -76,7 +76,7 @@ pub enum Error {
 impl Error {
     /// Adds the pools that are mounted only in other namespaces.
     pub(super) fn or_elsewhere(self) -> Error {
-        match super::mounts::Table::read().map(|table| super::holders::strays(&table)) {
+        match super::mounts::Table::read().map(|table| super::holders::mounted_only_elsewhere(&table)) {
             Ok(strays) if !strays.is_empty() => Error::Elsewhere(Box::new(self), strays),
             _ => self,
         }

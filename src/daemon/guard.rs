@@ -31,7 +31,7 @@ pub fn start(device: (u32, u32)) -> io::Result<()> {
     outcome.recv().map_err(io::Error::other)?
 }
 
-/// Opened now, it cannot come to mean a later mount with the same number.
+/// Opened at the start, since a later mount may get the same connection number.
 fn abort_file((major, minor): (u32, u32)) -> io::Result<File> {
     let name = format!("{}/abort", major << 20 | minor);
     // Root does not depend on the host's mount of the control filesystem, nor keep it busy.

@@ -44,7 +44,7 @@ pub fn lasting(ours: &Table, device: &str) -> Option<Holder> {
 }
 
 /// Mounts of the pools that are not mounted here.
-pub fn strays(ours: &Table) -> Vec<Holder> {
+pub fn mounted_only_elsewhere(ours: &Table) -> Vec<Holder> {
     let mut devices = BTreeSet::from_iter(ours.pools().map(|mount| mount.device.clone()));
     let others = other_tables(ours);
     let mounts = others.iter().flat_map(|(pid, table)| table.pools().map(move |mount| (*pid, mount)));

@@ -1,7 +1,7 @@
 //! The kernel's table of mounts, which can be read however stuck a mount is.
 
 use super::Error;
-use super::patience::unless_hung;
+use super::timeout::unless_hung;
 use crate::fuse::Flags;
 use crate::text::Text;
 use rustix::io::Errno;

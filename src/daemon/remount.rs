@@ -31,7 +31,7 @@ pub(super) fn prepare(engine: &Engine, mount: &Mount, writable: bool) -> Result<
     }
     present(mount).inspect(|mount| engine.observe(mount, true));
     match engine.sync() {
-        // A pool in trouble can always be given other flags, other than the one that promises that all is on its disks.
+        // A failed sync refuses only a change to read-only, which promises that everything is on the disks.
         Err(fault) if !writable => Err(Error::syncing(mount.name())(fault)),
         _ => Ok(()),
     }

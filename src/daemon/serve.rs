@@ -5,7 +5,7 @@ use super::engine::{Engine, MountPlan};
 use super::mounts::{Mount, Table};
 use super::protocol::{Request, Response};
 use super::unmount::{IfBusy, unmount, unmount_everywhere};
-use super::{Error, guard, holders, remount, standing};
+use super::{Error, guard, holders, memory_priority, remount};
 use crate::text::Text;
 use crossbeam_channel::{Receiver, Sender};
 use sd_notify::NotifyState;
@@ -28,16 +28,16 @@ enum Stop {
 /// Mounts a pool, calls `ready` once it serves, and returns when it is closed. The process must then exit.
 pub fn serve(plan: &MountPlan, ready: impl FnOnce()) -> Result<(), Error> {
     std::env::set_current_dir("/").map_err(Error::system("leave the working directory"))?;
-    standing::claim();
-    clear(&plan.mountpoint)?;
-    // From before the mount exists, so that no signal leaves a dead one.
+    memory_priority::claim();
+    clear_mountpoint(&plan.mountpoint)?;
+    // Signals are caught from before the mount exists, so that none leaves a dead mount behind.
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(Error::system("catch signals"))?;
     // Threads use the engine until the process exits.
     let engine: &Engine = Box::leak(Box::new(Engine::mount(plan).map_err(|error| match error.is_in_use() {
         true => Error::from(error).or_elsewhere(),
         false => error.into(),
     })?));
-    let caller = attend(engine, plan, signals, ready);
+    let caller = answer_requests(engine, plan, signals, ready);
     notify(NotifyState::Stopping);
     let closed = engine.close().map_err(Error::from);
     if closed.is_ok() {
@@ -52,7 +52,7 @@ pub fn serve(plan: &MountPlan, ready: impl FnOnce()) -> Result<(), Error> {
 }
 
 /// Makes way for a mount: detaches what a crash left there, and refuses to cover a live pool.
-fn clear(mountpoint: &Path) -> Result<(), Error> {
+fn clear_mountpoint(mountpoint: &Path) -> Result<(), Error> {
     while let Some(mount) = Table::read()?.pool_at(mountpoint) {
         if !mount.is_dead() {
             return Err(Error::AlreadyMounted(mount.name()));
@@ -67,7 +67,7 @@ fn clear(mountpoint: &Path) -> Result<(), Error> {
 /// Answers requests until the pool is unmounted, and returns the client that asked for that, if one did.
 ///
 /// The socket closes on return, before the slow part of stopping: the next mount may get the same device number.
-fn attend(
+fn answer_requests(
     engine: &'static Engine,
     plan: &MountPlan,
     signals: Signals,

@@ -13,8 +13,9 @@ mod swap;
 /// A step moves this fraction of a disk's share of what its subcluster has left to give or to take.
 const STEP: f64 = 0.5;
 
-/// Acts on any gap that a chunk narrows, widest first. A subcluster with a disk out, marked or missing sits out, since
-/// its chunks would only have to come back, unless it has a full disk to relieve. A forming one only takes.
+/// Moves chunks wherever that narrows the gap between two subclusters, widest gap first. A subcluster with a disk that
+/// is out, marked or missing takes no part, since its chunks would only have to come back, unless it has a full disk to
+/// relieve. A forming subcluster takes chunks and gives none.
 pub fn donate(draft: &mut Draft, round: Round) {
     let nodes = |site: usize| draft.sites[site].ranking.iter().map(|&disk| &draft[disk]);
     let exact = round == Round::Exact;
@@ -56,7 +57,8 @@ fn give(draft: &mut Draft, donor: usize, taker: usize, level: f64, random: &mut 
     let Some((lot, to)) = fullest_first.iter().find_map(|&disk| best_gift(draft, disk, taker)) else { return false };
     let (from, into) = (draft.sites[donor].gauge, draft.sites[taker].gauge);
     let (excess, shortage) = (from.used - level * from.capacity, level * into.capacity - into.used);
-    // Past the level, which sites without room can make unreachable, only the gap between the two is a guide.
+    // Sites without room can make the level unreachable. Once it is passed, only the gap between the two sites sets the
+    // amount.
     let bounds = [excess, shortage].into_iter().filter(|&bytes| bytes > -draft.size(lot) * to.len() as f64);
     let bytes = bounds.fold(from.surplus_over(into).min(draft.sites[taker].allowance), f64::min) * STEP
         / fullest_first.len().max(to.len()) as f64;
@@ -66,8 +68,8 @@ fn give(draft: &mut Draft, donor: usize, taker: usize, level: f64, random: &mut 
     true
 }
 
-/// A home around any disk that is `bytes` short of `level`. Always taking the emptiest disks would fill them in
-/// lockstep, and leave each with the same few partners for its repair.
+/// Disks for all copies, starting from any disk that is `bytes` short of `level`. Always taking the emptiest disks
+/// would fill them in lockstep, and leave each with the same few partners for its repair.
 fn mixed_home(draft: &Draft, lot: Lot, taker: usize, level: f64, bytes: f64, random: &mut Rng) -> Option<DiskSet> {
     let disk = *random.choice(&draft.sites[taker].ranking)?;
     let (Gauge { used, capacity }, size) = (draft[disk].gauge, draft.size(lot));
@@ -81,7 +83,7 @@ fn best_gift(draft: &mut Draft, disk: DiskId, taker: usize) -> Option<(Lot, Disk
     draft.find_lot(disk, Shelf::Resting, WINDOW, |draft, lot| {
         let disks = draft.disks(lot);
         let copies = disks.len() as f64;
-        if draft.sites[draft[disk].site].gauge.narrows(draft.sites[taker].gauge, draft.grain * copies) {
+        if draft.sites[draft[disk].site].gauge.narrows(draft.sites[taker].gauge, draft.largest_chunk * copies) {
             let fullness = disks.iter().map(|&disk| draft[disk].gauge.usage()).sum::<f64>() / copies;
             if best.as_ref().is_none_or(|(most, ..)| fullness > *most)
                 && is_donable(draft, lot)

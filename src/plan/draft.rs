@@ -1,7 +1,7 @@
 //! The layout as it will be once the moves decided so far are done.
 
 use super::gauge::{FULL, Gauge};
-use super::membership::seats_taken;
+use super::membership::slots_taken;
 use super::space::fit;
 use super::{DiskSet, DiskView, Inventory, Standing, Urgency, difference};
 use crate::ids::{DiskId, GroupId, SubclusterId};
@@ -14,7 +14,8 @@ pub const WINDOW: usize = 256;
 /// More classes than this are shuffled in runs of neighbours.
 const MOST_RUNS: usize = 1 << 16;
 
-/// Chunks of one class with the same fate. The first ids are the classes' resting chunks, and the rest are moves.
+/// Chunks of one class that all go to the same disks. The first ids are the classes' resting chunks, and the rest are
+/// moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lot(pub u32);
 
@@ -47,12 +48,12 @@ pub struct Node {
     /// What is used by anything but chunks.
     pub foreign: f64,
     pub chunks: u64,
-    pub heir: Option<DiskId>,
-    /// It inherits a disk no larger than itself, so it passes nothing on.
+    pub successor: Option<DiskId>,
+    /// It replaces a disk no larger than itself, so it keeps all that it gets and gives nothing in levelling.
     pub inherits: bool,
     /// It stands in for a disk that a forming subcluster has yet to get.
     pub imagined: bool,
-    /// Its part in the levelling under way, and the `used` that it aims at.
+    /// Whether it gives and takes chunks in the levelling under way, and the `used` that it aims at.
     pub gives: bool,
     pub takes: bool,
     pub target: f64,
@@ -73,7 +74,7 @@ impl Node {
             withheld: 0.0,
             foreign: disk.used as f64,
             chunks: disk.chunks,
-            heir: None,
+            successor: None,
             inherits: false,
             imagined: false,
             gives: false,
@@ -111,8 +112,8 @@ pub struct Site {
     pub allowance: f64,
     pub dissolving: bool,
     /// It has a vacancy or a dead disk.
-    pub bereft: bool,
-    /// All its seats hold active, unmarked disks.
+    pub lacks_disk: bool,
+    /// All its slots hold active, unmarked disks.
     pub steady: bool,
 }
 
@@ -124,7 +125,7 @@ pub struct Draft<'a> {
     pub moves: Vec<Move>,
     /// The largest chunk size. A new move must narrow its gap even at this size: sizes are only averages, and chasing
     /// the difference between two of them would trade chunks back and forth.
-    pub grain: f64,
+    pub largest_chunk: f64,
     /// Chunks of each class that have not moved, and may.
     resting: Vec<u64>,
     /// The number of copies that most bytes ask for.
@@ -155,28 +156,28 @@ impl<'a> Draft<'a> {
             nodes: (0..=last.0).map(|_| Node::new(&lost)).collect(),
             sites: Vec::new(),
             moves: Vec::new(),
-            grain: 1.0,
+            largest_chunk: 1.0,
             resting: inventory.classes.iter().map(|(_, tally)| tally.chunks).collect(),
             usual_copies: 1,
         };
         for disk in &inventory.disks {
             draft[disk.id] = Node::new(disk);
         }
-        draft.name_heirs();
+        draft.link_successors();
         draft.shelve_classes();
-        draft.found_sites();
+        draft.build_sites();
         draft
     }
 
-    fn name_heirs(&mut self) {
-        for heir in self.inventory.disks.iter().filter(|disk| disk.standing.is_writable()) {
-            let Some(old) = heir.replaces.filter(|&old| old != heir.id) else { continue };
+    fn link_successors(&mut self) {
+        for successor in self.inventory.disks.iter().filter(|disk| disk.standing.is_writable()) {
+            let Some(old) = successor.replaces.filter(|&old| old != successor.id) else { continue };
             let Some(node) = self.nodes.get_mut(usize::from(old.0)) else { continue };
-            node.heir = Some(heir.id);
+            node.successor = Some(successor.id);
             if node.standing.is_writable() {
                 node.standing = Standing::Leaving;
             }
-            self[heir.id].inherits = node.chunks > 0 && node.gauge.capacity <= heir.capacity as f64;
+            self[successor.id].inherits = node.chunks > 0 && node.gauge.capacity <= successor.capacity as f64;
         }
     }
 
@@ -191,7 +192,7 @@ impl<'a> Draft<'a> {
         let shuffled = runs.into_iter().flatten().map(|index| (index, &classes[index]));
         for (index, (class, tally)) in shuffled.filter(|(_, (_, tally))| tally.bytes > 0 && tally.chunks > 0) {
             bytes_by_copies[usize::from(class.wanted)] += tally.bytes as f64;
-            self.grain = self.grain.max(self.size(Lot(index as u32)));
+            self.largest_chunk = self.largest_chunk.max(self.size(Lot(index as u32)));
             for &disk in &class.disks {
                 self[disk].foreign -= tally.bytes as f64;
                 self[disk].shelves[Shelf::Resting as usize].push(Lot(index as u32));
@@ -200,14 +201,14 @@ impl<'a> Draft<'a> {
         self.usual_copies = (1..256).min_by(|&a, &b| bytes_by_copies[b].total_cmp(&bytes_by_copies[a])).unwrap_or(1);
     }
 
-    fn found_sites(&mut self) {
+    fn build_sites(&mut self) {
         let Inventory { disks, vacancies, dissolving, subcluster_size, .. } = self.inventory;
         let divided = *subcluster_size > 0;
         let mut members = BTreeMap::<_, BTreeMap<_, _>>::new();
         for disk in disks.iter().map(|disk| (disk.id, disk)).collect::<BTreeMap<_, _>>().into_values() {
             members.entry(if divided { disk.subcluster } else { SubclusterId(0) }).or_default().insert(disk.id, disk);
         }
-        let taken = seats_taken(disks, vacancies, |_| true);
+        let taken = slots_taken(disks, vacancies, |_| true);
         let partial = |id| taken.get(&id).is_some_and(|&taken| taken < usize::from(*subcluster_size));
         let has_whole = members.keys().any(|&id| !partial(id) && !dissolving.contains(&id));
         for (site, (id, members)) in members.into_iter().enumerate() {
@@ -224,16 +225,17 @@ impl<'a> Draft<'a> {
                 allowance: f64::INFINITY,
                 forming: has_whole && partial(id) && !dissolving,
                 dissolving,
-                bereft: divided && (vacant || nodes().any(|node| node.standing.is_dead() && node.heir.is_none())),
+                lacks_disk: divided
+                    && (vacant || nodes().any(|node| node.standing.is_dead() && node.successor.is_none())),
                 steady: !vacant
                     && nodes().all(|node| node.standing == Standing::Active && node.mark == Direction::Normal),
             });
-            self.survey(site);
+            self.measure_site(site);
         }
     }
 
     /// Ranks and measures a site whose disks have changed.
-    pub fn survey(&mut self, site: usize) {
+    pub fn measure_site(&mut self, site: usize) {
         let mut ranking = std::mem::take(&mut self.sites[site].ranking);
         ranking.sort_by_key(|&disk| self.rank(disk));
         self.sites[site].ranks = ranking.iter().map(|&disk| self.rank(disk)).collect();
@@ -250,7 +252,7 @@ impl<'a> Draft<'a> {
         (site.ranking, site.groups) = (ranking, groups.len());
     }
 
-    /// Orders disks by usage, and then by id. The bits of a positive float are in its own order.
+    /// Orders disks by usage, and then by id. Positive floats sort in the same order as their bits.
     pub fn rank(&self, disk: DiskId) -> u64 {
         self[disk].gauge.usage().max(f64::MIN_POSITIVE).to_bits() & !0xffff | u64::from(disk.0)
     }

@@ -1,6 +1,6 @@
 //! Plans for a forming subcluster as if it were finished.
 //!
-//! Imagined disks fill its empty seats. A copy meant for one of them stays where it is, so each newcomer takes only its
+//! Imagined disks fill its empty slots. A copy meant for one of them stays where it is, so each newcomer takes only its
 //! final share, and has nothing to pass on when its siblings arrive.
 
 use super::draft::{Draft, Node};
@@ -21,21 +21,23 @@ pub fn imagine_missing_disks(draft: &mut Draft) {
     }
 }
 
-/// Expects disks like those present, in the groups that the site lacks most beside a whole one.
+/// Adds imagined disks of the average size of those present, in the groups that the site lacks most compared with
+/// `model`, a whole site.
 fn complete(draft: &mut Draft, site: usize, model: &[GroupId]) {
     let members = draft.sites[site].ranking.clone();
     let mean = |of: fn(&Node) -> f64| members.iter().map(|&disk| of(&draft[disk])).sum::<f64>() / members.len() as f64;
     let (capacity, foreign) = (mean(|node| node.gauge.capacity), mean(|node| node.foreign));
     for _ in members.len()..draft.inventory.subcluster_size.into() {
         let present = |group| draft.sites[site].ranking.iter().filter(|&&disk| draft[disk].group == group).count();
-        let neediest = model.chunk_by(|a, b| a == b).min_by_key(|kin| present(kin[0]) as isize - kin.len() as isize);
-        let (Some(kin), Ok(id)) = (neediest, u16::try_from(draft.nodes.len())) else { break };
-        let mut node = Node::new(&DiskView::empty(DiskId(id), kin[0], capacity as u64));
+        let neediest =
+            model.chunk_by(|a, b| a == b).min_by_key(|group| present(group[0]) as isize - group.len() as isize);
+        let (Some(group), Ok(id)) = (neediest, u16::try_from(draft.nodes.len())) else { break };
+        let mut node = Node::new(&DiskView::empty(DiskId(id), group[0], capacity as u64));
         (node.site, node.imagined, node.foreign, node.gauge) = (site, true, foreign, Gauge::new(foreign, capacity));
         draft.nodes.push(node);
         draft.sites[site].ranking.push(DiskId(id));
     }
-    draft.survey(site);
+    draft.measure_site(site);
 }
 
 /// Keeps an old copy for each that was meant for an imagined disk.

@@ -43,7 +43,7 @@ impl Gauge {
 
     /// What `bytes` more would add to the sum of `used² / capacity`. That sum is least in a level pool, and falls with
     /// every move that narrows a gap, which is why planning comes to rest.
-    pub fn strain(self, bytes: f64) -> f64 {
+    pub fn added_imbalance(self, bytes: f64) -> f64 {
         bytes * (2.0 * self.used + bytes) / self.capacity
     }
 }

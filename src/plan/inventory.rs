@@ -126,7 +126,7 @@ pub struct Inventory {
     pub classes: Vec<(Class, Tally)>,
     /// 0 in a flat pool.
     pub subcluster_size: u16,
-    /// One entry for each seat that a dead disk left.
+    /// One entry for each slot that a dead disk left.
     pub vacancies: Vec<SubclusterId>,
     /// Subclusters that lost a healthy disk, and are not whole again.
     pub dissolving: Vec<SubclusterId>,

@@ -33,7 +33,7 @@ pub fn arrange(disks: &mut [DiskView], subcluster_size: u16, copies: u8) -> Resu
 }
 
 /// Assigns the last `new` disks their subclusters: vacancies first, then the partial one, then new ones. A disk that
-/// replaces another takes its seat. A refusal changes nothing.
+/// replaces another takes its slot. A refusal changes nothing.
 pub fn admit(
     disks: &mut [DiskView],
     new: usize,
@@ -49,16 +49,17 @@ pub fn admit(
     if subcluster_size < copies.into() {
         return Err(LayoutError::SubclusterTooSmall { size: subcluster_size, copies });
     }
-    let attempt = |deal: fn(&mut Seating)| {
-        let mut seating = Seating::new(disks, first_new, vacancies, subcluster_size);
-        seating.fill_vacancies();
-        deal(&mut seating);
-        seating.seat_heirs(first_new);
-        seating.check(first_new, copies).map(|()| seating)
+    let attempt = |deal: fn(&mut Assignment)| {
+        let mut assignment = Assignment::new(disks, first_new, vacancies, subcluster_size);
+        assignment.fill_vacancies();
+        deal(&mut assignment);
+        assignment.assign_successors(first_new);
+        assignment.check(first_new, copies).map(|()| assignment)
     };
-    let seating = attempt(Seating::deal_in_order).or_else(|error| attempt(Seating::deal_by_group).or(Err(error)))?;
-    disks.clone_from_slice(&seating.disks);
-    *vacancies = seating.vacancies;
+    let assignment =
+        attempt(Assignment::deal_in_order).or_else(|error| attempt(Assignment::deal_by_group).or(Err(error)))?;
+    disks.clone_from_slice(&assignment.disks);
+    *vacancies = assignment.vacancies;
     Ok(())
 }
 
@@ -85,7 +86,7 @@ pub fn release(
     }
 
     let size = usize::from(subcluster_size);
-    let before = seats_taken(disks, vacancies, |disk| disk.standing != Standing::Leaving);
+    let before = slots_taken(disks, vacancies, |disk| disk.standing != Standing::Leaving);
     let mut vacant = vacancies.clone();
     let mut dissolving = BTreeSet::new();
     for disk in unreplaced() {
@@ -98,7 +99,7 @@ pub fn release(
     }
     let inhabited: BTreeSet<_> = disks.iter().filter(stays).map(|disk| disk.subcluster).collect();
     vacant.retain(|subcluster| inhabited.contains(subcluster) && !dissolving.contains(subcluster));
-    let after = seats_taken(disks, &vacant, |disk| stays(&disk));
+    let after = slots_taken(disks, &vacant, |disk| stays(&disk));
     let mut partial = after.iter().filter(|&(_, &taken)| taken < size).map(|(&subcluster, _)| subcluster);
     if let (Some(first), Some(second), false) = (partial.next(), partial.next(), dissolving.is_empty()) {
         return Err(LayoutError::TwoPartial { first, second });
@@ -119,17 +120,18 @@ fn require_groups<'a>(disks: impl Iterator<Item = &'a DiskView>, copies: u8) -> 
 }
 
 fn is_replaced(disk: &DiskView, disks: &[DiskView]) -> bool {
-    disks.iter().any(|heir| heir.replaces == Some(disk.id) && heir.id != disk.id)
+    disks.iter().any(|successor| successor.replaces == Some(disk.id) && successor.id != disk.id)
 }
 
-/// Counts each subcluster's vacancies and seated disks. A disk and its heir share one seat.
-pub(super) fn seats_taken(
+/// Counts each subcluster's vacancies, and its disks for which `counted` holds. A disk and its successor share
+/// one slot.
+pub(super) fn slots_taken(
     disks: &[DiskView],
     vacancies: &[SubclusterId],
-    seated: impl Fn(&DiskView) -> bool,
+    counted: impl Fn(&DiskView) -> bool,
 ) -> BTreeMap<SubclusterId, usize> {
     let replaced: BTreeSet<_> = disks.iter().filter_map(|disk| disk.replaces).collect();
-    let members = disks.iter().filter(|disk| seated(disk) && !replaced.contains(&disk.id)).map(|disk| disk.subcluster);
+    let members = disks.iter().filter(|disk| counted(disk) && !replaced.contains(&disk.id)).map(|disk| disk.subcluster);
     let mut taken = BTreeMap::new();
     for subcluster in members.chain(vacancies.iter().copied()) {
         *taken.entry(subcluster).or_default() += 1;
@@ -137,49 +139,51 @@ pub(super) fn seats_taken(
     taken
 }
 
-/// One attempt to seat the newcomers.
-struct Seating {
+/// One attempt to place the newcomers.
+struct Assignment {
     disks: Vec<DiskView>,
     vacancies: Vec<SubclusterId>,
     size: usize,
     /// Indexes into `disks`.
     waiting: Vec<usize>,
-    /// Seats beyond the vacancies, in the order to fill them.
-    seats: Vec<SubclusterId>,
+    /// Slots beyond the vacancies, in the order to fill them.
+    slots: Vec<SubclusterId>,
     /// Disks that will last, by subcluster and group.
     census: BTreeMap<(SubclusterId, GroupId), usize>,
 }
 
-impl Seating {
+impl Assignment {
     fn new(disks: &[DiskView], first_new: usize, vacancies: &[SubclusterId], size: u16) -> Self {
         let (members, size) = (&disks[..first_new], usize::from(size));
         let inherits = |disk: &DiskView| disks.iter().any(|old| disk.replaces == Some(old.id));
         let waiting: Vec<_> = (first_new..disks.len()).filter(|&index| !inherits(&disks[index])).collect();
-        let taken = seats_taken(members, vacancies, |disk| disk.standing != Standing::Leaving);
+        let taken = slots_taken(members, vacancies, |disk| disk.standing != Standing::Leaving);
         let in_use = |id: &SubclusterId| vacancies.contains(id) || members.iter().any(|disk| disk.subcluster == *id);
         let unopened = (0..=u16::MAX).map(SubclusterId).filter(|id| !in_use(id)).map(|id| (id, 0));
-        let seats = taken.into_iter().chain(unopened);
-        let seats = seats.flat_map(|(id, taken)| std::iter::repeat_n(id, size.saturating_sub(taken)));
-        let seats = seats.take(waiting.len().saturating_sub(vacancies.len())).collect();
+        let slots = taken.into_iter().chain(unopened);
+        let slots = slots.flat_map(|(id, taken)| std::iter::repeat_n(id, size.saturating_sub(taken)));
+        let slots = slots.take(waiting.len().saturating_sub(vacancies.len())).collect();
         let census = BTreeMap::new();
-        let mut seating = Self { disks: disks.to_vec(), vacancies: vacancies.to_vec(), size, waiting, seats, census };
+        let mut assignment =
+            Self { disks: disks.to_vec(), vacancies: vacancies.to_vec(), size, waiting, slots, census };
         for (index, disk) in members.iter().enumerate() {
             if disk.standing != Standing::Leaving && !disk.standing.is_dead() && !is_replaced(disk, disks) {
-                seating.seat(index, disk.subcluster);
+                assignment.assign(index, disk.subcluster);
             }
         }
-        seating
+        assignment
     }
 
-    fn seat(&mut self, index: usize, subcluster: SubclusterId) {
+    fn assign(&mut self, index: usize, subcluster: SubclusterId) {
         self.disks[index].subcluster = subcluster;
         *self.census.entry((subcluster, self.disks[index].group)).or_default() += 1;
     }
 
     /// The first waiting disk whose group is rarest in `subcluster`: how many of its kind are there, and its place.
     fn most_needed(&self, subcluster: SubclusterId) -> Option<(usize, usize)> {
-        let kin = |index: usize| self.census.get(&(subcluster, self.disks[index].group)).copied().unwrap_or_default();
-        self.waiting.iter().enumerate().map(|(place, &index)| (kin(index), place)).min()
+        let members =
+            |index: usize| self.census.get(&(subcluster, self.disks[index].group)).copied().unwrap_or_default();
+        self.waiting.iter().enumerate().map(|(place, &index)| (members(index), place)).min()
     }
 
     fn fill_vacancies(&mut self) {
@@ -187,46 +191,46 @@ impl Seating {
             (0..self.vacancies.len()).filter_map(|at| Some((self.most_needed(self.vacancies[at])?, at))).min()
         {
             let (index, subcluster) = (self.waiting.remove(place), self.vacancies.remove(vacancy));
-            self.seat(index, subcluster);
+            self.assign(index, subcluster);
         }
     }
 
     /// Keeps the order given, as far as that mixes the groups evenly.
     fn deal_in_order(&mut self) {
-        for subcluster in std::mem::take(&mut self.seats) {
+        for subcluster in std::mem::take(&mut self.slots) {
             if let Some((_, place)) = self.most_needed(subcluster) {
                 let index = self.waiting.remove(place);
-                self.seat(index, subcluster);
+                self.assign(index, subcluster);
             }
         }
     }
 
-    /// Deals each group round the subclusters, so that the first cannot use up a scarce one.
+    /// Spreads each group over all subclusters in turn, so that the first subcluster cannot use up a scarce group.
     fn deal_by_group(&mut self) {
-        let rounds = self.seats.chunk_by(|a, b| a == b).flat_map(|seats| seats.iter().copied().enumerate());
-        let mut seats: Vec<_> = rounds.collect();
-        seats.sort_unstable();
+        let rounds = self.slots.chunk_by(|a, b| a == b).flat_map(|slots| slots.iter().copied().enumerate());
+        let mut slots: Vec<_> = rounds.collect();
+        slots.sort_unstable();
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.sort_by_key(|&index| self.disks[index].group);
-        for (index, (_, subcluster)) in waiting.into_iter().zip(seats) {
-            self.seat(index, subcluster);
+        for (index, (_, subcluster)) in waiting.into_iter().zip(slots) {
+            self.assign(index, subcluster);
         }
     }
 
-    fn seat_heirs(&mut self, first_new: usize) {
+    fn assign_successors(&mut self, first_new: usize) {
         for index in first_new..self.disks.len() {
             if let Some(old) = self.disks.iter().find(|old| self.disks[index].replaces == Some(old.id)) {
-                self.seat(index, old.subcluster);
+                self.assign(index, old.subcluster);
             }
         }
     }
 
-    /// Every subcluster that gained a disk must be able to reach `copies` groups with the seats it has left.
+    /// Every subcluster that gained a disk must be able to reach `copies` groups with the slots it has left.
     fn check(&self, first_new: usize, copies: u8) -> Result<(), LayoutError> {
         for subcluster in self.disks[first_new..].iter().map(|disk| disk.subcluster) {
             let groups = self.census.range((subcluster, GroupId(0))..=(subcluster, GroupId(u16::MAX)));
-            let seated: usize = groups.clone().map(|(_, disks)| disks).sum();
-            let groups = groups.count() + self.size.saturating_sub(seated);
+            let counted: usize = groups.clone().map(|(_, disks)| disks).sum();
+            let groups = groups.count() + self.size.saturating_sub(counted);
             if groups < copies.into() {
                 return Err(LayoutError::SubclusterLacksGroups { subcluster, groups, copies });
             }

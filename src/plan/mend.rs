@@ -12,26 +12,26 @@ const STEP: f64 = 0.25;
 const ATTEMPTS: usize = 8;
 
 pub fn mend(draft: &mut Draft) -> Vec<Obstacle> {
-    let mut ailing: Vec<_> = draft.lots().filter_map(|lot| Some((diagnose(draft, lot)?, lot))).collect();
-    ailing.sort_unstable();
+    let mut unmended: Vec<_> = draft.lots().filter_map(|lot| Some((diagnose(draft, lot)?, lot))).collect();
+    unmended.sort_unstable();
     let writable = draft.nodes.iter().filter(|node| node.standing.is_writable());
     let mender = Mender { groups: writable.clone().map(|node| node.group).collect(), disks: writable.count().max(1) };
     for attempt in 0..ATTEMPTS {
         let moves = draft.moves.len();
-        // Making do with fewer copies comes last, as the shuffling may yet find room for all.
-        mender.place(draft, &ailing, false);
-        ailing.retain(|&(_, lot)| draft.chunks(lot) > 0);
-        if draft.moves.len() == moves || (attempt > 0 && ailing.is_empty()) {
+        // Fewer copies than wanted are accepted only at the end, since shuffling may yet find room for all.
+        mender.place(draft, &unmended, false);
+        unmended.retain(|&(_, lot)| draft.chunks(lot) > 0);
+        if draft.moves.len() == moves || (attempt > 0 && unmended.is_empty()) {
             break;
         }
         rounds::spread_new_copies(draft);
     }
     let first_partial = draft.moves.len();
-    mender.place(draft, &ailing, true);
+    mender.place(draft, &unmended, true);
 
     let partial = (first_partial..draft.moves.len()).map(|index| Lot((draft.inventory.classes.len() + index) as u32));
-    let obstacles = mender.obstacles(draft, ailing.iter().map(|&(_, lot)| lot).chain(partial));
-    ailing.into_iter().for_each(|(_, lot)| draft.freeze(lot));
+    let obstacles = mender.obstacles(draft, unmended.iter().map(|&(_, lot)| lot).chain(partial));
+    unmended.into_iter().for_each(|(_, lot)| draft.freeze(lot));
     obstacles
 }
 
@@ -44,7 +44,7 @@ fn diagnose(draft: &Draft, lot: Lot) -> Option<Urgency> {
         Risk::Safe => {}
     }
     let in_place = disks.len() == draft.wanted(lot) && disks.iter().all(|&disk| draft[disk].standing.is_writable());
-    (!in_place && keepers(draft, lot).len() < disks.len()).then_some(Urgency::Removal)
+    (!in_place && copies_to_keep(draft, lot).len() < disks.len()).then_some(Urgency::Removal)
 }
 
 fn with_standing(draft: &Draft, disks: &[DiskId], wanted: impl Fn(Standing) -> bool) -> DiskSet {
@@ -56,9 +56,9 @@ fn main_site(draft: &Draft, disks: &[DiskId]) -> Option<usize> {
     disks.iter().map(|&disk| draft[disk].site).min_by_key(|&site| Reverse(draft.count_in_site(disks, site)))
 }
 
-/// The copies worth keeping: all that are away, and as many as are wanted of the writable, one to a group. Copies that
-/// are away never make one at hand surplus.
-fn keepers(draft: &Draft, lot: Lot) -> DiskSet {
+/// The copies worth keeping: all on disks that are away, and as many as are wanted on writable disks, one to a group.
+/// Those that are away are not counted, so that no readable copy is dropped because of one that is not.
+fn copies_to_keep(draft: &Draft, lot: Lot) -> DiskSet {
     let mut at_hand = with_standing(draft, draft.disks(lot), Standing::is_writable);
     let away = with_standing(draft, draft.disks(lot), |standing| standing == Standing::Away);
     let home = main_site(draft, &at_hand);
@@ -81,11 +81,11 @@ struct Mender {
 }
 
 impl Mender {
-    fn place(&self, draft: &mut Draft, ailing: &[(Urgency, Lot)], make_do: bool) {
-        let mut left: f64 = ailing.iter().map(|&(_, lot)| draft.size(lot) * draft.chunks(lot) as f64).sum();
-        for &(urgency, lot) in ailing {
+    fn place(&self, draft: &mut Draft, unmended: &[(Urgency, Lot)], allow_fewer: bool) {
+        let mut left: f64 = unmended.iter().map(|&(_, lot)| draft.size(lot) * draft.chunks(lot) as f64).sum();
+        for &(urgency, lot) in unmended {
             while draft.chunks(lot) > 0
-                && let Some(to) = self.destination(draft, lot, urgency, make_do)
+                && let Some(to) = self.destination(draft, lot, urgency, allow_fewer)
             {
                 let step = (left * STEP / self.disks as f64).max(draft.least_step(lot));
                 left -= draft.send_about(lot, step, to, urgency) as f64 * draft.size(lot);
@@ -93,18 +93,18 @@ impl Mender {
         }
     }
 
-    fn destination(&self, draft: &Draft, lot: Lot, urgency: Urgency, make_do: bool) -> Option<DiskSet> {
+    fn destination(&self, draft: &Draft, lot: Lot, urgency: Urgency, allow_fewer: bool) -> Option<DiskSet> {
         let origin = draft.origin(lot);
         if !origin.iter().any(|&disk| draft[disk].standing.is_readable()) {
             return None;
         }
-        let mut to = keepers(draft, lot);
-        if let Some(home) = escape(draft, lot, &to, urgency) {
+        let mut to = copies_to_keep(draft, lot);
+        if let Some(home) = home_in_other_site(draft, lot, &to, urgency) {
             return Some(home);
         }
-        for heir in origin.iter().filter_map(|&old| draft[old].heir) {
-            if draft.lacking(lot, &to) > 0 && draft.accepts(heir, &to, draft.size(lot), urgency) {
-                to.push(heir);
+        for successor in origin.iter().filter_map(|&old| draft[old].successor) {
+            if draft.lacking(lot, &to) > 0 && draft.accepts(successor, &to, draft.size(lot), urgency) {
+                to.push(successor);
             }
         }
         if self.reachable_groups(draft, &to) > draft.count_groups(&to) {
@@ -119,11 +119,11 @@ impl Mender {
             return Some(to);
         }
         let new: DiskSet = difference(&to, origin).collect();
-        // A copy goes only if its own group has a new one.
+        // While copies are lacking, an old one is dropped only if it is lost, or its own group gets a new one.
         let irreplaceable = |&disk: &DiskId| draft[disk].standing != Standing::Lost && !draft.shares_group(disk, &new);
         let spares: DiskSet = difference(origin, &to).filter(irreplaceable).collect();
         to.extend(spares);
-        (make_do && !new.is_empty()).then_some(to)
+        (allow_fewer && !new.is_empty()).then_some(to)
     }
 
     /// The groups that hold `disks` or could take a copy.
@@ -138,7 +138,7 @@ impl Mender {
         let mut found = BTreeMap::<(Urgency, Cause), (Tally, u64)>::new();
         for lot in lots.filter(|&lot| draft.chunks(lot) > 0) {
             let Some(urgency) = diagnose(draft, lot) else { continue };
-            let (disks, wanted, kept) = (draft.disks(lot), draft.wanted(lot), keepers(draft, lot));
+            let (disks, wanted, kept) = (draft.disks(lot), draft.wanted(lot), copies_to_keep(draft, lot));
             let groups = self.reachable_groups(draft, &kept);
             let lacking = draft.lacking(lot, &kept);
             let cause = if !disks.iter().any(|&disk| draft[disk].standing.is_readable()) {
@@ -166,11 +166,12 @@ impl Mender {
     }
 }
 
-/// A chunk that loses a disk of a dissolving subcluster leaves it whole: a sibling would only have to pass it on.
-fn escape(draft: &Draft, lot: Lot, kept: &[DiskId], urgency: Urgency) -> Option<DiskSet> {
+/// A chunk on a leaving disk of a dissolving subcluster moves to another subcluster with all its copies. A disk in the
+/// same subcluster would only have to pass it on.
+fn home_in_other_site(draft: &Draft, lot: Lot, kept: &[DiskId], urgency: Urgency) -> Option<DiskSet> {
     let dissolves = |&disk: &DiskId| {
         let node = &draft[disk];
-        node.standing == Standing::Leaving && node.heir.is_none() && draft.sites[node.site].dissolving
+        node.standing == Standing::Leaving && node.successor.is_none() && draft.sites[node.site].dissolving
     };
     if !draft.origin(lot).iter().any(dissolves) || kept.iter().any(|&disk| draft[disk].standing == Standing::Away) {
         return None;

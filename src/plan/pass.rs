@@ -33,7 +33,7 @@ impl Pass {
     /// How many chunks of `size` one disk should give another in one step.
     pub fn worthwhile(self, draft: &Draft, from: DiskId, to: DiskId, size: f64) -> u64 {
         let (giver, taker) = (&draft[from], &draft[to]);
-        let least = if let Spend::Moves { slack } = self.spend { slack * draft.grain } else { size };
+        let least = if let Spend::Moves { slack } = self.spend { slack * draft.largest_chunk } else { size };
         if !giver.gauge.narrows(taker.gauge, least) {
             return 0;
         }
@@ -42,7 +42,8 @@ impl Pass {
             let part = whole_chunks(excess, size).div_ceil(PARTS);
             return part.min(whole_chunks(shortage, size)).min(whole_chunks(surplus, size).max(1));
         }
-        // A disk that is well past its target shows that the targets are out of reach. Then the gap is the only guide.
+        // A disk that is well past its target shows that the targets are out of reach. Then only the gap limits the
+        // amount.
         let bounds = [excess, shortage].into_iter().filter(|&bytes| bytes > -size);
         whole_chunks(bounds.fold(surplus, f64::min), size).max(whole_chunks(surplus, size) >> 10).max(1)
     }

@@ -48,16 +48,16 @@ impl Credits {
 /// A disk's claim to a copy. The least wins, and earlier fields outweigh later ones.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Claim {
-    /// The chunk can pass this group by without wasting room elsewhere.
+    /// Leaving this group out wastes no room elsewhere.
     dispensable: bool,
-    shunned: bool,
+    avoided: bool,
     overdrawn: bool,
     holds_previous: bool,
     paid_up: bool,
     order: u64,
 }
 
-fn is_shunned(disk: &DiskView) -> bool {
+fn is_avoided(disk: &DiskView) -> bool {
     disk.busy || disk.mark == Direction::Source
 }
 
@@ -99,7 +99,7 @@ impl Placer {
         let dissolving: SmallVec<_, 8> = leaving.map(|disk| disk.subcluster).collect();
         let drawbacks = |home: &[&DiskView]| {
             let splits_file = !home.iter().any(|disk| want.previous.contains(&disk.id));
-            (dissolving.contains(&home[0].subcluster), !holds_copies(home, |disk| !is_shunned(disk)), splits_file)
+            (dissolving.contains(&home[0].subcluster), !holds_copies(home, |disk| !is_avoided(disk)), splits_file)
         };
         let open = writable.homes().filter(|home| holds_copies(home, |_| true));
         let mut homes: SmallVec<_, 8> = open.map(|home| (drawbacks(home), home)).collect();
@@ -123,7 +123,7 @@ impl Placer {
 
     /// A group takes at most one copy of a chunk, so that caps its share.
     fn credit_shares(&mut self, open: &[&DiskView], copies: usize) {
-        let mut earning: Vec<_> = open.iter().copied().filter(|disk| !is_shunned(disk)).collect();
+        let mut earning: Vec<_> = open.iter().copied().filter(|disk| !is_avoided(disk)).collect();
         if by_group(&earning).count() < copies {
             earning = open.to_vec();
         }
@@ -146,7 +146,7 @@ impl Placer {
         let room_after = fit(by_group(open).map(room), copies) - want.bytes as f64;
         let claim = |disk: &DiskView, dispensable| Claim {
             dispensable,
-            shunned: is_shunned(disk),
+            avoided: is_avoided(disk),
             overdrawn: self.disks.get(disk.id.0) < Credits::LEAST - 1.0,
             holds_previous: want.previous.contains(&disk.id),
             paid_up: self.disks.get(disk.id.0) < Credits::LEAST,
@@ -159,8 +159,8 @@ impl Placer {
         by_group(open).filter_map(best).collect()
     }
 
-    /// A single copy goes on round the disks from its predecessor. Several are shuffled, so that a repair has many
-    /// sources.
+    /// With one copy, the disks are taken in turn, from that of the previous chunk. With more they are shuffled, so
+    /// that a repair has many sources.
     fn order(&self, disk: &DiskView, copies: usize, previous: &DiskSet) -> u64 {
         match copies {
             1 => disk.id.0.wrapping_sub(previous.first().map_or(0, |last| last.0.wrapping_add(1))).into(),

@@ -20,7 +20,7 @@ pub fn spread_new_copies(draft: &mut Draft) {
     if draft.moves.is_empty() {
         return;
     }
-    cast(draft, |node| (node.standing.is_writable(), true));
+    assign_roles(draft, |node| (node.standing.is_writable(), true));
     targets::aim(draft);
     (0..draft.sites.len()).for_each(|site| level(draft, site, Spend::Nothing));
 }
@@ -29,7 +29,7 @@ pub fn spread_new_copies(draft: &mut Draft) {
 pub fn level_disks(draft: &mut Draft, round: Round) -> Option<Uneven> {
     spread_new_copies(draft);
     let floors = matches!(round, Round::Automatic { .. });
-    cast(draft, |node| {
+    assign_roles(draft, |node| {
         let large = !floors || node.gauge.capacity >= LEAST_CAPACITY;
         (node.standing == Standing::Active && large, !floors || node.chunks > LEAST_CHUNKS)
     });
@@ -44,7 +44,7 @@ pub fn level_disks(draft: &mut Draft, round: Round) -> Option<Uneven> {
 }
 
 /// `role` says whether a disk takes part, and whether it may then give. Marked disks never take part.
-fn cast(draft: &mut Draft, role: impl Fn(&Node) -> (bool, bool)) {
+fn assign_roles(draft: &mut Draft, role: impl Fn(&Node) -> (bool, bool)) {
     for node in &mut draft.nodes {
         let (takes_part, may_give) = role(node);
         node.takes = takes_part && node.mark == Direction::Normal;
@@ -77,7 +77,7 @@ fn overriding_limit(draft: &Draft) -> Option<Uneven> {
         inhabited.find_map(|site| match site {
             _ if site.dissolving => Some(Uneven::Dissolving { subcluster: site.id }),
             _ if site.forming => Some(Uneven::Forming { subcluster: site.id }),
-            _ => site.bereft.then_some(Uneven::Vacancy { subcluster: site.id }),
+            _ => site.lacks_disk.then_some(Uneven::Vacancy { subcluster: site.id }),
         })
     })
 }

@@ -14,7 +14,7 @@ pub fn relay(draft: &mut Draft, pass: Pass) -> bool {
     let mut unreached: Vec<_> =
         draft.sites[pass.site].ranking.iter().copied().filter(|&disk| draft[disk].takes).collect();
     for source in pass.givers(draft) {
-        // What a fuller disk reached in vain has nowhere to go either.
+        // Disks that a failed search from a fuller disk has reached lead nowhere, so they are not searched again.
         let Some(place) = unreached.iter().position(|&disk| disk == source) else { continue };
         unreached.remove(place);
         if let Some(steps) = search(draft, pass, source, &mut unreached) {
@@ -78,10 +78,10 @@ fn measure(draft: &Draft, pass: Pass, route: &[Hop]) -> Option<Vec<(Hop, u64)>> 
     let (mut strain, mut passed_on) = (0.0, 0.0);
     for &hop in route {
         let arriving = chunks(hop) as f64 * draft.size(hop.lot);
-        strain += draft[hop.to].gauge.strain(arriving - passed_on);
+        strain += draft[hop.to].gauge.added_imbalance(arriving - passed_on);
         passed_on = arriving;
     }
     let giver = draft[first.from].gauge;
-    let gain = -(strain + giver.strain(-passed_on));
+    let gain = -(strain + giver.added_imbalance(-passed_on));
     (gain > 1e-3 * largest * largest / giver.capacity).then(|| route.iter().map(|&hop| (hop, chunks(hop))).collect())
 }

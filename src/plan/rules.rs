@@ -23,7 +23,8 @@ impl Draft<'_> {
         (0..disks.len()).filter(|&at| !self.shares_group(disks[at], &disks[..at])).count()
     }
 
-    /// The copies that `lot` would lack on `disks`. However many are away, one must be at hand.
+    /// The copies that `lot` would lack on `disks`. Copies that are away count, but at least one must be on a writable
+    /// disk.
     pub fn lacking(&self, lot: Lot, disks: &[DiskId]) -> usize {
         let none_at_hand = !disks.iter().any(|&disk| self[disk].standing.is_writable());
         self.wanted(lot).saturating_sub(self.count_groups(disks)).max(none_at_hand.into())

@@ -40,7 +40,8 @@ fn order(inventory: &Inventory, transfers: &mut [Transfer], ids: usize) {
     transfers.sort_by_cached_key(|transfer| {
         let rebalance = transfer.urgency == Urgency::Rebalance;
         let fullest = transfer.losses(inventory).map(usage).fold(0.0, f64::max);
-        // With no disk to gain a copy the gap is endless: dropping a surplus frees room for the transfers after it.
+        // A transfer that only drops a surplus copy gets an infinite gap and goes first, since it frees room for the
+        // others.
         let gap = fullest - transfer.gains(inventory).map(usage).reduce(f64::min).unwrap_or(f64::NEG_INFINITY);
         (!(rebalance && nearly_full), transfer.urgency, (-gap * 1e9) as i32)
     });

@@ -51,7 +51,7 @@ pub fn run(scenario: &Scenario) -> Result<Outcome, SimulateError> {
     let (mut moves, mut least_moves, mut last_whole) = (0, 0, counts(&pool));
     while let Some(stage) = stages.next() {
         pool.change(stage, scenario.copies)?;
-        moves += pool.settle()?;
+        moves += pool.converge()?;
         if stages.peek().is_none() || pool.inventory.disks.len() % usize::from(scenario.subcluster_size.max(1)) == 0 {
             let earlier = std::mem::replace(&mut last_whole, counts(&pool));
             let gain = |(id, now): (&DiskId, &u64)| now.saturating_sub(earlier.get(id).copied().unwrap_or(0));

@@ -143,7 +143,7 @@ impl Pool {
     }
 
     /// Plans again until nothing is left. Returns the copies made.
-    fn settle(&mut self, round: Round) -> u64 {
+    fn converge(&mut self, round: Round) -> u64 {
         let mut copies = 0;
         for _ in 0..30 {
             let plan = self.plan(round);
@@ -157,8 +157,8 @@ impl Pool {
     }
 
     /// The chunks on each disk once all is done.
-    fn settled(mut self, round: Round) -> Vec<u64> {
-        self.settle(round);
+    fn converged(mut self, round: Round) -> Vec<u64> {
+        self.converge(round);
         self.counts()
     }
 

@@ -53,7 +53,7 @@ impl Uneven {
         }
     }
 
-    /// What to tell of a plan that this held back, and that leaves the disks with `used_after`.
+    /// The cause to report, if any, for a plan that this has limited and that leaves the disks with `used_after`.
     ///
     /// Where one disk holds other files, it stays fuller and the rest stay emptier, and which of the two levelling meets
     /// first changes with every write. So the cause is taken from the other files, which do not change with them.
@@ -72,7 +72,7 @@ impl Uneven {
             }
         }
         let held_by = |disk: &DiskView| held.get(&disk.id).copied().unwrap_or(0);
-        // Nobody expects so few chunks to level anything.
+        // The chunks are too few to make a difference to usage, so there is nothing to explain.
         if staying().all(|(disk, _)| share(disk, held_by(disk)) <= POINT) {
             return None;
         }

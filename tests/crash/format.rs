@@ -36,7 +36,7 @@ fn tar(action: &str, directory: &Path, members: &[&str]) -> Check {
     Ok(())
 }
 
-fn furnish(rig: &Rig) -> Check {
+fn populate(rig: &Rig) -> Check {
     let (fs, deleted) = (&rig.fs, rig.make_file("deleted", &pattern(22, 3000))?);
     let shrunk = rig.make_file("shrunk", &pattern(23, 3000))?;
     store_sample(rig)?;
@@ -72,7 +72,7 @@ fn furnish(rig: &Rig) -> Check {
 fn make_the_fixture() -> Check {
     require!(!Path::new(ARCHIVE).exists(), "{ARCHIVE} exists already");
     let (machine, directory) = (Machine::default(), tempfile::tempdir()?);
-    furnish(&Rig::create(&machine, DISKS.len(), 2)?)?;
+    populate(&Rig::create(&machine, DISKS.len(), 2)?)?;
     for (disk, drive) in DISKS.iter().zip(&machine.state().drives) {
         for (path, number) in drive.named_files() {
             let path = directory.path().join(disk).join(path);

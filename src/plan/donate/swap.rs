@@ -43,7 +43,7 @@ fn improve(draft: &mut Draft, donor: usize, mut gifts: Vec<Lot>, mut budget: usi
         let Some(left) = budget.checked_sub(some_gifts.len() * kept.len()) else { return };
         budget = left;
         let pairs = some_gifts.iter().flat_map(|&gift| kept.iter().map(move |&other| (gift, other)));
-        let weighed = pairs.filter_map(|(gift, other)| Some((strain(draft, gift, other)?, gift, other)));
+        let weighed = pairs.filter_map(|(gift, other)| Some((added_imbalance(draft, gift, other)?, gift, other)));
         let Some((strain @ ..=0, gift, other)) = weighed.min_by_key(|(strain, ..)| *strain) else { return };
         sidesteps += usize::from(strain == 0);
         let to = draft.disks(gift).clone();
@@ -74,12 +74,12 @@ fn is_level(draft: &Draft, site: usize, size: f64) -> bool {
 
 /// What giving a chunk of `other` in place of one of `gift` does to the donor, in thousandths of what one chunk too
 /// many does to a disk. Only like chunks are exchanged, so that the taker is not affected.
-fn strain(draft: &Draft, gift: Lot, other: Lot) -> Option<i64> {
+fn added_imbalance(draft: &Draft, gift: Lot, other: Lot) -> Option<i64> {
     let (returning, leaving, size) = (draft.origin(gift), draft.origin(other), draft.size(gift));
     if returning == leaving || returning.len() != leaving.len() || draft.size(other) != size {
         return None;
     }
-    let gained: f64 = difference(returning, leaving).map(|disk| draft[disk].gauge.strain(size)).sum();
-    let lost: f64 = difference(leaving, returning).map(|disk| draft[disk].gauge.strain(-size)).sum();
+    let gained: f64 = difference(returning, leaving).map(|disk| draft[disk].gauge.added_imbalance(size)).sum();
+    let lost: f64 = difference(leaving, returning).map(|disk| draft[disk].gauge.added_imbalance(-size)).sum();
     Some(((gained + lost) * draft[returning[0]].gauge.capacity / (size * size) * 1000.0).round() as i64)
 }

@@ -36,7 +36,7 @@ impl Pool {
         // A change that will be refused is refused before the slow part.
         pool.clone().change(&scenario.steps(), scenario.copies)?;
         pool.write(scenario)?;
-        pool.settle()?;
+        pool.converge()?;
         Ok(pool)
     }
 
@@ -95,7 +95,7 @@ impl Pool {
     }
 
     /// Plans and moves until nothing is left to do, and lets the leaving disks go. Returns the copies transferred.
-    pub fn settle(&mut self) -> Result<u64, SimulateError> {
+    pub fn converge(&mut self) -> Result<u64, SimulateError> {
         let mut moves = 0;
         loop {
             let plan = plan(&self.inventory, Round::Exact);

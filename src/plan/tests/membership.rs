@@ -61,7 +61,7 @@ fn a_newcomer_takes_the_vacancy_that_lacks_its_group() {
 }
 
 #[test]
-fn a_replacement_takes_the_old_seat_and_dissolves_nothing() {
+fn a_replacement_takes_the_old_slot_and_dissolves_nothing() {
     let (mut disks, mut vacancies) = (arranged(9), Vec::new());
     disks[8].replaces = Some(DiskId(2));
     admit(&mut disks, 1, &mut vacancies, 4, 2).unwrap();

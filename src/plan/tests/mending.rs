@@ -8,7 +8,7 @@ fn urgencies(pool: &Pool, round: Round) -> Vec<Urgency> {
 }
 
 fn mended(mut pool: Pool) -> Vec<(Vec<u16>, u64)> {
-    pool.settle(Round::None);
+    pool.converge(Round::None);
     pool.layout().into_iter().collect()
 }
 
@@ -40,7 +40,7 @@ fn rebalance_goes_first_when_a_disk_has_one_percent_free() {
 fn repair_and_removal_leave_the_disks_level_without_a_round() {
     for standing in [Lost, Failing, Leaving] {
         let mut pool = Pool::new(&[1000; 5]).write(5, 2, 1000).standing(4, standing);
-        assert_eq!((pool.settle(Round::None), pool.counts()), (400, vec![500, 500, 500, 500, 0]));
+        assert_eq!((pool.converge(Round::None), pool.counts()), (400, vec![500, 500, 500, 500, 0]));
     }
 }
 
@@ -110,7 +110,7 @@ fn a_removal_that_cannot_fit_names_the_shortfall() {
 fn a_removal_may_fill_the_disks_past_99_percent() {
     let pool = Pool::new(&[1000; 5]).write(5, 2, 1996).standing(4, Leaving);
     assert_eq!(causes(&pool), []);
-    assert_eq!(pool.settled(Round::None), [998, 998, 998, 998, 0]);
+    assert_eq!(pool.converged(Round::None), [998, 998, 998, 998, 0]);
 }
 
 #[test]
@@ -124,18 +124,18 @@ fn a_removal_that_leaves_too_few_groups_is_an_obstacle() {
 fn two_copies_in_one_group_are_repaired() {
     let pool = Pool::new(&[100; 3]).groups(&[0, 0, 1]).hold(&[0, 1], 10);
     assert_eq!(urgencies(&pool, Round::None), [Urgency::Repair { copies_left: 1 }]);
-    assert_eq!(pool.settled(Round::None), [5, 5, 10]);
+    assert_eq!(pool.converged(Round::None), [5, 5, 10]);
 }
 
 #[test]
 fn fewer_wanted_copies_are_dropped_from_the_fullest_and_nothing_is_copied() {
     let mut pool = Pool::new(&[100; 2]).hold_wanting(&[0, 1], 1, 40).foreign(0, 10);
-    assert_eq!((pool.settle(Round::None), pool.counts()), (0, vec![15, 25]));
+    assert_eq!((pool.converge(Round::None), pool.counts()), (0, vec![15, 25]));
 }
 
 #[test]
 fn more_wanted_copies_are_added() {
-    assert_eq!(Pool::new(&[100; 3]).hold_wanting(&[0], 2, 40).settled(Round::None), [40, 20, 20]);
+    assert_eq!(Pool::new(&[100; 3]).hold_wanting(&[0], 2, 40).converged(Round::None), [40, 20, 20]);
 }
 
 #[test]
@@ -149,5 +149,5 @@ fn a_replacement_copies_straight_from_old_to_new() {
 #[test]
 fn a_smaller_replacement_spills_to_the_others() {
     let mut pool = Pool::new(&[1000, 1000, 200]).hold(&[0], 300).hold(&[1], 300).standing(0, Leaving).replacing(2, 0);
-    assert_eq!((pool.settle(Round::Exact), pool.counts()), (300, vec![0, 500, 100]));
+    assert_eq!((pool.converge(Round::Exact), pool.counts()), (300, vec![0, 500, 100]));
 }

@@ -43,7 +43,7 @@ fn every_plan_is_safe_and_deterministic_and_comes_to_rest() {
         let mut pool = troubled_pool(&mut random);
         let round = random.choice([Round::None, IDLE, RUNNING, Round::Exact, Round::Exact]).unwrap();
         assert_eq!(pool.plan(round), pool.plan(round));
-        pool.settle(round);
+        pool.converge(round);
         assert!(pool.0.disks.iter().all(|disk| disk.used <= disk.capacity), "overfilled: {pool:?}");
     }
 }
@@ -64,7 +64,7 @@ fn planning_again_midway_moves_no_more_than_the_first_plan() {
             transfers.retain(|_| random.u8(..4) == 0);
             moved += pool.carry_out(&transfers);
         }
-        moved += pool.settle(Round::Exact);
+        moved += pool.converge(Round::Exact);
         assert!(moved <= planned + planned / 50 + u64::from(copies), "{moved} moved, {planned} planned");
     }
 }
