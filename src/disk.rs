@@ -1,4 +1,18 @@
 //! The disks: each one's identity, lock, space, health and pace, its chunk files, and the roster that they all carry.
+//!
+//! The locks, in the order in which they are taken:
+//!
+//! | Lock | Held across |
+//! |---|---|
+//! | `Members::changing` | Writing the labels |
+//! | `Disk::writers`, `streams`, `read_stream`, `background_stream` | Their callers' requests, which they limit |
+//! | `Disk::background_gate` | The wait until a background request may start |
+//! | `Disk::transfers` or `Disk::calls` | One request |
+//! | `Folder::syncing` | Blocking syncs of directories, on a worker thread |
+//! | `Folder::ballast` | One blocking change to the ballast, on a worker thread |
+//! | `Folder::losses`, then `Folder::open` | No wait |
+//! | `Folder::directories`, `Disk::state`, `Disk::ledger` | No wait, and none is taken inside another |
+//! | `Members::roster`, `Members::disks`, `Shared::settings` | Only reading or replacing the value |
 
 mod ballast;
 mod chunk_file;

@@ -23,12 +23,13 @@ pub use xattrs::XattrWrite;
 use crate::disk::Fault;
 use crate::file::{Attributes, Node};
 use crate::ids::Ino;
+use crate::meta::Listing;
 use crate::pool::Pool;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use std::sync::Arc;
 
-pub const LONGEST_NAME: usize = 255;
+pub const LONGEST_NAME: usize = Listing::LONGEST_NAME;
 pub const LONGEST_TARGET: usize = 4095;
 pub const MOST_LINKS: u32 = 65_000;
 pub const LARGEST_FILE: u64 = i64::MAX as u64;

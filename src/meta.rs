@@ -2,6 +2,20 @@
 //!
 //! A change goes to an overlay in memory, from there to a log on every replica's disk, and at a checkpoint into the
 //! store beside each log. Recovery is opening a store and replaying the log.
+//!
+//! The locks, in the order in which they are taken:
+//!
+//! | Lock | Held across |
+//! |---|---|
+//! | `Meta::building` | Building, reopening or deleting a store |
+//! | `Meta::stores` | A checkpoint, or one step of copying rows to a successor |
+//! | `Meta::log` | Writing a frame to every replica |
+//! | `Members::changing` | Writing the labels |
+//! | `Logs::tail` | One blocking append, on a worker thread |
+//! | `Meta::live` | No wait and no I/O. An open [`Transaction`] holds it |
+//!
+//! The other locks of [`crate::disk`] come after all of these. `Store::view`, `Store::applied`, `Pages::sums` and
+//! `DeferringFile::unsynced` are held only to read or change their value, and nothing is taken inside them.
 
 mod commit;
 mod correction;
@@ -13,25 +27,27 @@ mod log;
 mod lost;
 mod overlay;
 mod pages;
+mod read;
 mod rebuild;
 mod records;
 mod recovery;
 mod replay;
 mod replica;
+mod state;
 mod store;
 mod table;
 mod tables;
 mod transaction;
-mod typed;
 mod view;
 
 pub use key::{Key, Row};
 pub use key_part::{Compound, KeyPart, Name};
 pub use lost::Lost;
+pub use read::Cursor;
 pub use records::{Body, ChunkRecord, Counters, Damage, Entry, Inode, Kind, Listing, Time, decode};
 pub use recovery::Expected;
 pub use replica::REPLICA_FILES;
-pub use table::{Cursor, Meta};
+pub use state::Meta;
+pub use table::{Scan, Table};
 pub use tables::*;
 pub use transaction::{Stamp, Transaction};
-pub use typed::{Scan, Table};

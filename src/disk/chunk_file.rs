@@ -157,13 +157,13 @@ impl Folder {
     }
 
     pub fn rename(&self, from: FileName, to: FileName) -> io::Result<()> {
-        self.add_name(to.directory(), || self.unname(from, || self.volume.rename(&from.path(), &to.path())))
+        self.add_name(to.directory(), || self.remove_name(from, || self.volume.rename(&from.path(), &to.path())))
     }
 
-    /// Does something that takes a file's name away, so that it is not held to be somebody else's doing.
-    fn unname(&self, name: FileName, unname: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    /// Does something that takes a file's name away, so that the watcher does not report it as somebody else's deletion.
+    fn remove_name(&self, name: FileName, remove: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         self.losses.lock().expect(name);
-        unname().inspect_err(|_| _ = self.losses.lock().was_expected(name))
+        remove().inspect_err(|_| _ = self.losses.lock().was_expected(name))
     }
 
     fn sync_names(&self) -> io::Result<()> {
@@ -203,7 +203,7 @@ impl Disk {
     }
 
     /// Opens a file, and waits a moment for a descriptor if there is none.
-    async fn open_patiently(
+    async fn open_with_retries(
         self: &Arc<Self>,
         lane: Lane,
         open: impl Fn(&Folder) -> io::Result<Arc<dyn Handle>> + Clone + Send + 'static,
@@ -231,7 +231,7 @@ impl Disk {
         }
         let access = Access { write: !self.shared.read_only, create: false, direct: true };
         let keep = self.files_to_keep();
-        self.open_patiently(lane, move |folder| match folder.open(name, access, keep) {
+        self.open_with_retries(lane, move |folder| match folder.open(name, access, keep) {
             // A filesystem that turned read-only on an error can still give up its data.
             Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {
                 folder.volume.open(&name.path(), Access { write: false, ..access })
@@ -249,7 +249,7 @@ impl Disk {
         lane: Lane,
     ) -> Outcome<Arc<dyn Handle>> {
         let keep = self.files_to_keep();
-        self.open_patiently(lane, move |folder| {
+        self.open_with_retries(lane, move |folder| {
             let file = folder.create(name, keep)?;
             allocate(&*file, &extents).map(|()| file)
         })
@@ -275,7 +275,7 @@ impl Disk {
             }
             let mut synced = folder.sync_names();
             if synced.as_ref().is_err_and(|error| Fault::from(error).is_process_limit()) {
-                synced = disk.insist(|| folder.sync_names());
+                synced = disk.retry_on_shortage(|| folder.sync_names());
             }
             let failure = folder.directories.lock().failure;
             if failure.is_some() { Ok(failure) } else { synced.map(|()| None) }
@@ -307,7 +307,7 @@ impl Disk {
                 let kept = folder.losses.lock().forget(name.serial);
                 drop((file, kept));
                 // A copy that was given up before its first write has no file, and maybe no directory.
-                let removed = folder.unname(*name, || folder.volume.remove(&name.path()));
+                let removed = folder.remove_name(*name, || folder.volume.remove(&name.path()));
                 tolerate(
                     ErrorKind::NotFound,
                     removed.map(|()| _ = folder.directories.lock().unsynced.insert(name.directory())),

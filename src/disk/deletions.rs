@@ -58,7 +58,7 @@ impl Folder {
     fn hear(&self, deletion: Deletion<'_>) -> bool {
         let losses = &mut *self.losses.lock();
         match deletion {
-            Deletion::Untold => losses.note_untold(),
+            Deletion::Untold => losses.note_overflow(),
             Deletion::Of { directory: "." | CHUNKS, .. } => losses.doubts.top = true,
             Deletion::Of { name, .. } => match FileName::parse(name) {
                 Some(name) if !losses.was_expected(name) => losses.note_lost(name, self.opened(name.serial)),
@@ -85,7 +85,7 @@ impl Folder {
             let mut losses = self.losses.lock();
             (self.keep_open(name, new, keep), losses.forget(name.serial))
         };
-        // That may have been heard of already, and taken for old news.
+        // A deletion of the new file may have been reported already, and mistaken for that of the old one.
         if self.volume.open(&name.path(), Access::default()).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             self.losses.lock().note_lost(name, self.opened(name.serial));
         }

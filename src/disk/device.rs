@@ -25,8 +25,8 @@ const CALLS_AT_ONCE: usize = 12;
 pub(super) struct State {
     pub path: Text,
     pub folder: Option<Arc<Folder>>,
-    /// Counts attachments. What was unsynced in one may be gone in the next.
-    pub tenure: u32,
+    /// How often it has been attached. What was unsynced during one attachment may be gone in the next.
+    pub attachments: u32,
     pub flow: Flow,
     pub watched: bool,
     pub slow: bool,
@@ -43,7 +43,7 @@ pub struct Disk {
     pub ledger: Mutex<Ledger>,
     /// Bounds the chunk files that writers hold open at once.
     pub writers: Semaphore,
-    /// Lets long writes go one after the other, which spares a drive's arm.
+    /// Lets long writes go one after the other, which spares a drive seeks.
     pub streams: Semaphore,
     /// The same for whole chunks that are read ahead.
     pub read_stream: async_lock::Mutex<()>,
@@ -56,13 +56,13 @@ pub struct Disk {
     clock_is_due: AtomicBool,
     transfers: Arc<Semaphore>,
     calls: Arc<Semaphore>,
-    /// Keeps background requests in order while they wait for their moment.
+    /// Keeps background requests in order while they wait to be admitted.
     background_gate: async_lock::Mutex<()>,
     request_ended: Event,
     pub(super) condition_changed: Event,
 }
 
-/// A request's place in its disk's books. It goes with the request, since the caller may stop waiting.
+/// Keeps a request counted and limited until it ends. It travels with the request, since the caller may stop waiting.
 struct Ticket<T> {
     disk: Arc<Disk>,
     number: usize,
@@ -96,7 +96,7 @@ impl Disk {
         let state = State {
             path,
             folder: None,
-            tenure: 0,
+            attachments: 0,
             flow: Flow::new(now),
             watched: false,
             slow: false,
@@ -131,7 +131,7 @@ impl Disk {
         let mut state = self.state.lock();
         (state.path, state.folder, state.damaged) = (path, Some(Arc::new(Folder::new(volume))), false);
         (state.unmounted, state.out_since) = (false, None);
-        state.tenure += 1;
+        state.attachments += 1;
         self.shared.deletions.ring();
         state.recent_errors.clear();
         self.announce();
@@ -156,7 +156,7 @@ impl Disk {
     }
 
     pub fn tenure(&self) -> u32 {
-        self.state.lock().tenure
+        self.state.lock().attachments
     }
 
     /// Requests that it has not yet answered.
@@ -194,7 +194,7 @@ impl Disk {
         until(&self.condition_changed, || self.condition() != Condition::Hung).await;
         let (gate, admitted) = match lane {
             Lane::Background(pace) if is_transfer => {
-                (Some(self.background_gate.lock().await), Some(self.moment_for(pace).await))
+                (Some(self.background_gate.lock().await), Some(self.wait_for_admission(pace).await))
             }
             _ => (None, None),
         };
@@ -214,10 +214,11 @@ impl Disk {
         if !std::mem::replace(&mut self.state.lock().watched, true) {
             self.shared.workers.spawn(self.clone().watch());
         }
-        answer.await.unwrap_or(Err(Fault::Absent))
+        // A request is dropped unanswered only when the workers stop.
+        answer.await.unwrap_or(Err(Fault::Stopping))
     }
 
-    async fn moment_for(&self, pace: Pace) -> Priority {
+    async fn wait_for_admission(&self, pace: Pace) -> Priority {
         loop {
             let request_ends = self.request_ended.listen();
             let admission = self.state.lock().flow.admit(pace, Instant::now());
@@ -309,7 +310,7 @@ impl Disk {
             return Ok(false);
         }
         let disk = self.clone();
-        let written = self.commit(Lane::Foreground, move |folder| disk.insist(|| clock.write(folder))).await;
+        let written = self.commit(Lane::Foreground, move |folder| disk.retry_on_shortage(|| clock.write(folder))).await;
         written.inspect_err(|_| self.clock_is_due.store(true, Ordering::SeqCst)).map(|()| true)
     }
 }

@@ -44,7 +44,12 @@ impl Fault {
         self == Fault::NoSpace || self.is_process_limit()
     }
 
-    /// Whether it speaks against the disk, rather than against one file or this process.
+    /// Whether the work got no answer or was called off, which says nothing about the stored data.
+    pub fn is_interruption(self) -> bool {
+        matches!(self, Fault::Absent | Fault::Hung | Fault::Cancelled | Fault::Stopping)
+    }
+
+    /// Whether the disk is at fault, rather than one file or this process.
     pub fn blames_disk(self) -> bool {
         let is_ours = |errno| matches!(errno, Errno::CANCELED | Errno::OPNOTSUPP | Errno::EXIST | Errno::NOTEMPTY);
         matches!(self, Fault::System(errno) if !is_ours(errno)) && !self.is_process_limit()

@@ -95,7 +95,7 @@ impl Disk {
             state.errors.add(ErrorCounts { checksum: 1, ..ErrorCounts::default() });
             self.tell(state, Level::Warning, Kind::Fault, &format!("has a bad copy, {}: {fault}", name.path()));
         }
-        // A missing file is somebody's doing, and a burst of I/O errors has made the disk damaged already.
+        // A missing file was deleted by somebody, which is no rot, and a burst of I/O errors has made the disk damaged already.
         let is_rot = fault == Fault::Corrupt || (fault.blames_disk() && !state.damaged);
         if is_rot && state.errors.note_bad(name.serial) {
             self.tell(state, Level::Error, Kind::Disk, "keeps spoiling data; `keelfs status` says what to do");
@@ -112,13 +112,13 @@ impl Disk {
         if self.condition() != Condition::Good {
             return;
         }
-        let (tenure, path, write) = (self.tenure(), self.path().to_path().join(FOLDER), !self.shared.read_only);
+        let (attachment, path, write) = (self.tenure(), self.path().to_path().join(FOLDER), !self.shared.read_only);
         let look = move |folder: &dyn Volume| Ok(folder.ailment(&path, label::FILES[0], write));
         let Ok(ailment) = self.call(Lane::Foreground, look).await else { return };
         let state = &mut *self.state.lock();
         let was_unmounted = state.unmounted;
         match ailment {
-            _ if state.tenure != tenure => {}
+            _ if state.attachments != attachment => {}
             // It stays in use, since it may hold the only copy of something, or be about to.
             Some(Ailment::Unmounted) | None => {
                 state.unmounted = ailment.is_some();
@@ -132,7 +132,7 @@ impl Disk {
         }
     }
 
-    /// Ends the damage of a disk that is still attached.
+    /// Takes the mark of damage off a disk that is still attached.
     pub fn pardon(&self) {
         let mut state = self.state.lock();
         state.damaged = false;
@@ -140,7 +140,7 @@ impl Disk {
         self.announce();
     }
 
-    /// Tells the watch that a long call has just had a sync answered by the device.
+    /// Tells the hang detector that a long call has just had a sync answered by the device.
     pub fn note_synced(&self) {
         self.state.lock().flow.progress(true, Instant::now());
     }
@@ -218,7 +218,7 @@ impl Disk {
                 self.announce();
             }
             if with_idle > timeout / 2 && stalled.is_zero() {
-                self.shared.workers.spawn(self.clone().ask_for_a_sign_of_life());
+                self.shared.workers.spawn(self.clone().probe_for_hang());
             }
             if state.flow.load() == 0 {
                 state.watched = false;
@@ -227,8 +227,8 @@ impl Disk {
         }
     }
 
-    /// A request in the idle class may only be starved. One that cannot be tells that from a hang.
-    fn ask_for_a_sign_of_life(self: Arc<Self>) -> BoxFuture<'static, ()> {
+    /// An unanswered request in the idle class may be starved rather than hung. A foreground read tells which.
+    fn probe_for_hang(self: Arc<Self>) -> BoxFuture<'static, ()> {
         let access = Access { direct: true, ..Access::default() };
         let read = move |folder: &dyn Volume| folder.open(label::FILES[0], access)?.read(&mut Buffer::new(BLOCK), 0);
         Box::pin(async move {

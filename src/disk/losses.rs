@@ -47,7 +47,7 @@ impl Losses {
         self.expected.remove(&name.serial)
     }
 
-    pub fn note_untold(&mut self) {
+    pub fn note_overflow(&mut self) {
         self.expected.clear();
         self.doubts = Doubts { top: true, chunks: true };
     }

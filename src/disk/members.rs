@@ -124,9 +124,9 @@ impl Members {
         let responsive =
             disks.iter().filter(|disk| disk.condition() != Condition::Slow && disk.condition().is_reachable());
         join_all(responsive.map(|disk| io::either(sample(disk), disk.stalls(false))).collect::<Vec<_>>()).await;
-        for fellows in self.by_filesystem() {
-            for disk in &fellows {
-                disk.ledger.lock().sharers = fellows.len() as u64 - 1;
+        for sharing in self.by_filesystem() {
+            for disk in &sharing {
+                disk.ledger.lock().sharers = sharing.len() as u64 - 1;
             }
         }
     }
@@ -160,7 +160,7 @@ impl Members {
 
     fn gets_label(&self, member: &Member, roster: &Roster) -> bool {
         let condition = self.disk(member.id).condition();
-        // A replica is listed only while it is current, or the last; either way the roster is of no use without it.
+        // The only replica gets the label even on a damaged or hung disk, since the pool cannot go on without it.
         condition.is_writable() || (condition != Condition::Absent && roster.replicas == [member.id])
     }
 
@@ -200,7 +200,7 @@ impl Members {
                 failed.extend(failed_now);
                 continue;
             }
-            self.tell_host(&roster).await;
+            self.write_witness(&roster).await;
             if !std::mem::take(&mut roster.tentative) {
                 self.adopt(roster);
                 return Ok(());
@@ -223,7 +223,7 @@ impl Members {
         let writes = disks.iter().zip(&present).map(|(disk, member)| {
             let label = Label { disk: member.uuid, roster: roster.clone() };
             let disk_there = disk.clone();
-            (disk, disk.commit(Lane::Foreground, move |folder| disk_there.insist(|| label.write(folder))))
+            (disk, disk.commit(Lane::Foreground, move |folder| disk_there.retry_on_shortage(|| label.write(folder))))
         });
         let outcomes = on_all(writes.collect()).await;
         if !outcomes.iter().any(Result::is_ok) {
@@ -239,7 +239,7 @@ impl Members {
         Ok(failures.map(note).collect())
     }
 
-    async fn tell_host(&self, roster: &Roster) {
+    async fn write_witness(&self, roster: &Roster) {
         let (host, name, witness) = (self.host.clone(), roster.pool.to_string(), roster.witness());
         if let Err(error) = self.shared.workers.compute(move || host.remember(&name, &witness)).await {
             static ONCE: std::sync::Once = std::sync::Once::new();

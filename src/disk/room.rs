@@ -7,7 +7,7 @@ use crate::units::KIB;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The first helping of ballast for a refused write. Each further one is twice the last.
+/// The ballast first released for a refused write. Each further release is twice the last.
 const FIRST_RELEASE: u64 = 128 * KIB;
 /// Descriptors are short only until other requests end.
 pub(super) const DESCRIPTOR_TRIES: u32 = 12;
@@ -85,8 +85,8 @@ impl Disk {
         after < before
     }
 
-    /// Repeats a blocking call of the metadata's or the labels' for as long as ballast or descriptors can be freed for it.
-    pub fn insist<T>(&self, mut call: impl FnMut() -> std::io::Result<T>) -> std::io::Result<T> {
+    /// Repeats a blocking call on the metadata or the labels for as long as ballast or descriptors can be freed for it.
+    pub fn retry_on_shortage<T>(&self, mut call: impl FnMut() -> std::io::Result<T>) -> std::io::Result<T> {
         let mut tries = 0;
         loop {
             let outcome = call();

@@ -97,18 +97,18 @@ impl Roster {
         self.members.iter_mut().find(|member| member.id == id).map(change);
     }
 
-    pub(super) fn settled_lineage(&self) -> &[u64] {
+    pub(super) fn durable_lineage(&self) -> &[u64] {
         &self.lineage[..self.lineage.len().saturating_sub(self.tentative.into())]
     }
 
     /// Of two rosters with a common history, the later is the greater.
     pub(super) fn recency(&self) -> (usize, u64) {
-        (self.settled_lineage().len(), self.epoch)
+        (self.durable_lineage().len(), self.epoch)
     }
 
     /// Whether everything acknowledged under `other` is part of this roster's history.
     pub fn descends_from(&self, other: &Roster) -> bool {
-        self.pool == other.pool && self.lineage.starts_with(other.settled_lineage())
+        self.pool == other.pool && self.lineage.starts_with(other.durable_lineage())
     }
 
     /// What the host keeps, to tell whether the disks at hand are the latest.

@@ -6,7 +6,7 @@ use super::{Fs, LARGEST_FILE, Result, XattrWrite, acl};
 use crate::file::{Attributes, Node};
 use crate::ids::Ino;
 use crate::io::begin_change;
-use crate::meta::{Inode, Kind, Row, Time};
+use crate::meta::{Inode, Kind, Time, XATTRS};
 use rustix::io::Errno;
 
 const CAPABILITIES: &[u8] = b"security.capability";
@@ -49,7 +49,7 @@ impl Fs {
         };
         let mut transaction = self.pool.meta.begin();
         if let Some(acl) = acl.transpose()? {
-            transaction.put_bytes(Row::Xattr.of(ino).bytes(acl::ACCESS), &acl);
+            XATTRS.put_slice(&mut transaction, (ino, acl::ACCESS.into()), &acl);
         }
         node.update(&mut transaction, |inode| {
             inode.permissions = changes.permissions.unwrap_or(inode.permissions);

@@ -2,7 +2,7 @@
 
 use super::Fs;
 use crate::file::Node;
-use crate::meta::{Kind, Row, Transaction};
+use crate::meta::{Kind, RECOPY, Transaction};
 
 impl Fs {
     /// Has `tell` called whenever a move or a link has left work for that job, which otherwise finds it at the next mount.
@@ -24,7 +24,7 @@ pub(super) fn follow(transaction: &mut Transaction<'_>, directory: &Node, node: 
     });
     if follows {
         node.update(transaction, |inode| inode.copies = asked);
-        transaction.put(Row::Recopy.of(node.ino), &());
+        RECOPY.put(transaction, node.ino, &());
     }
     follows
 }

@@ -5,7 +5,7 @@ use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl, copies};
 use crate::file::{Attributes, Node};
 use crate::ids::Ino;
 use crate::io::begin_change;
-use crate::meta::{Entry, Inode, Kind, Listing, Row, Time, Transaction};
+use crate::meta::{Entry, Inode, Kind, LISTINGS, Listing, NAMES, Time, Transaction, XATTRS};
 use bytes::Bytes;
 use rustix::io::Errno;
 use std::sync::Arc;
@@ -47,7 +47,7 @@ impl Fs {
         if name.len() > LONGEST_NAME {
             return Err(Errno::NAMETOOLONG);
         }
-        Ok(self.pool.meta.get(Row::Name.of(directory).bytes(name)).await?)
+        Ok(NAMES.get(&self.pool.meta, (directory, name.into())).await?)
     }
 
     pub(super) async fn child(&self, directory: Ino, name: &[u8]) -> Result<Option<(Entry, Arc<Node>)>> {
@@ -118,7 +118,7 @@ impl Fs {
         inode.copies = parent.read(|parent| parent.copies);
         let node = self.pool.files.nodes.create(&mut transaction, inode, &new.target);
         for (name, value) in xattrs {
-            transaction.put_bytes(Row::Xattr.of(node.ino).bytes(name), &value);
+            XATTRS.put(&mut transaction, (node.ino, name.into()), &value);
         }
         self.remember(node.ino);
         match name {
@@ -220,6 +220,6 @@ pub(super) fn detach(
         (parent.size, parent.modified, parent.changed) = (parent.size.saturating_sub(1), now, now);
         parent.links = parent.links.saturating_sub(is_directory.into());
     });
-    transaction.delete(Row::Name.of(parent.ino).bytes(name));
-    transaction.delete(Row::Listing.of(parent.ino).number(position));
+    NAMES.delete(transaction, (parent.ino, name.into()));
+    LISTINGS.delete(transaction, (parent.ino, position));
 }

@@ -2,7 +2,7 @@
 
 use super::Fs;
 use crate::ids::Ino;
-use crate::meta::{Row, Transaction};
+use crate::meta::{ORPHANS, Transaction};
 use foldhash::{HashMap, HashSet};
 
 /// Neighbouring inodes are mostly known together, so a page of counts takes a few bytes for each.
@@ -54,7 +54,7 @@ impl Fs {
         all.filter(|ino| references.count(*ino) > 0).collect()
     }
 
-    /// For when the mount has ended, which the kernel does without a word about each inode.
+    /// For when the mount has ended, since the kernel then sends no FORGET for each inode.
     pub fn forget_all(&self) {
         let references = std::mem::take(&mut *self.references.lock());
         references.nameless.into_iter().for_each(|ino| self.pool.files.reclaimer.reap_later(ino));
@@ -68,9 +68,9 @@ impl Fs {
         lives
     }
 
-    /// The inode has lost its last name. The row has it freed after a crash too.
+    /// The inode has lost its last name. The row makes sure that it is freed even after a crash.
     pub(super) fn orphan(&self, transaction: &mut Transaction<'_>, ino: Ino) {
-        transaction.put(Row::Orphan.of(ino), &());
+        ORPHANS.put(transaction, ino, &());
         self.pool.store.garbage.expect_freeing();
         let references = &mut *self.references.lock();
         if references.count(ino) == 0 {
@@ -81,7 +81,7 @@ impl Fs {
     }
 
     pub(super) fn adopt(&self, transaction: &mut Transaction<'_>, ino: Ino) {
-        transaction.delete(Row::Orphan.of(ino));
+        ORPHANS.delete(transaction, ino);
         self.references.lock().nameless.remove(&ino);
     }
 }

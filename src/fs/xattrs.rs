@@ -6,7 +6,7 @@ use super::{Fs, Result, acl};
 use crate::file::Node;
 use crate::ids::Ino;
 use crate::io::begin_change;
-use crate::meta::{Row, Time};
+use crate::meta::{Time, XATTRS};
 use bytes::Bytes;
 use rustix::io::Errno;
 
@@ -26,7 +26,7 @@ impl Fs {
     pub(super) async fn xattr_of(&self, node: &Node, name: &[u8]) -> Result<Option<Bytes>> {
         match node.read(|inode| inode.xattr_names) {
             0 => Ok(None),
-            _ => Ok(self.pool.meta.get_bytes(Row::Xattr.of(node.ino).bytes(name)).await?),
+            _ => Ok(XATTRS.get(&self.pool.meta, (node.ino, name.into())).await?),
         }
     }
 
@@ -46,7 +46,8 @@ impl Fs {
         if self.node(ino).await?.read(|inode| inode.xattr_names) == 0 {
             return Ok(Vec::new());
         }
-        let mut names = self.pool.meta.scan(Row::Xattr.of(ino)).all(|key, _| Ok([key.name(), &[0]].concat())).await?;
+        let keys = XATTRS.scan_under(&self.pool.meta, ino).all_keys().await?;
+        let mut names: Vec<_> = keys.iter().map(|(_, name)| [name, &[0][..]].concat()).collect();
         let is_trusted = |name: &Vec<u8>| name.starts_with(b"trusted.");
         if names.iter().any(is_trusted) && !is_root() {
             names.retain(|name| !is_trusted(name));
@@ -88,10 +89,10 @@ impl Fs {
             return Err(Errno::NOSPC);
         }
         begin_change()?;
-        let (mut transaction, key) = (self.pool.meta.begin(), Row::Xattr.of(ino).bytes(name));
+        let (mut transaction, key) = (self.pool.meta.begin(), (ino, name.into()));
         match value {
-            Some(value) => transaction.put_bytes(key, value),
-            None => transaction.delete(key),
+            Some(value) => XATTRS.put_slice(&mut transaction, key, value),
+            None => XATTRS.delete(&mut transaction, key),
         }
         node.update(&mut transaction, |inode| {
             (inode.permissions, inode.xattr_names, inode.changed) = (permissions, names, Time::now())

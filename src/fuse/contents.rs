@@ -1,4 +1,4 @@
-//! The requests on a file's contents that must reckon with the kernel's cache.
+//! The requests on a file's contents that must take account of the kernel's cache.
 
 use super::convert::is_sparse;
 use super::page_cache::WHOLE;
@@ -89,7 +89,7 @@ pub async fn seek(server: &Server, ino: Ino, offset: u64, target: Seek) -> Resul
     }
 }
 
-/// Tells of no hole before the kernel has given up its pages there.
+/// Reports a hole only after the kernel has written back its pages there.
 async fn seek_exactly(server: &Server, ino: Ino, mut offset: u64, target: Seek) -> Result<u64> {
     let fs = &server.fs;
     loop {

@@ -1,4 +1,4 @@
-//! The holes that the kernel has in its cache, where a mapping may have filled them without a word.
+//! The holes that the kernel has in its cache, where a mapping may have filled them without telling the daemon.
 //!
 //! A page of a hole gets there only by being read. So `stat` need ask for no other pages back, and for most files none.
 

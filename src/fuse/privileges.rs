@@ -1,4 +1,4 @@
-//! Deciding whether a change costs a file its set-id bits. The kernel leaves that to us, and tells only half of it.
+//! Deciding whether a change costs a file its set-id bits. The kernel leaves that to us, and says too little about the caller.
 
 use super::Credentials;
 use crate::fs::{Fs, Result, SETGID, SETUID};

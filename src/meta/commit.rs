@@ -3,8 +3,9 @@
 //! Every replica that the roster lists holds everything acknowledged. One that fails is therefore struck off the
 //! roster before the commit that it missed returns. What no replica has room for stays in memory, and is tried again.
 
+use super::rebuild::Successor;
 use super::replica::Replica;
-use super::store::{Applied, Store};
+use super::store::Applied;
 use super::{Meta, Stamp, frame};
 use crate::disk::{Fault, Lane, Outcome, on_all};
 use crate::ids::DiskId;
@@ -111,7 +112,7 @@ impl Meta {
         Ok(())
     }
 
-    async fn apply_frozen(&self, successor: &mut Option<Arc<Store>>) -> Outcome {
+    async fn apply_frozen(&self, successor: &mut Successor) -> Outcome {
         let (frozen, frame) = {
             let overlay = &self.live.lock().overlay;
             (overlay.frozen.clone(), overlay.frozen_at.unwrap_or_default())
@@ -120,10 +121,11 @@ impl Meta {
         let outcome = self.on_every_replica(move |replica| replica.apply(&changes, applied)).await;
         self.live.lock().stores_are_full = outcome.is_err_and(Fault::is_shortage);
         outcome?;
-        if let Some(store) = successor.clone() {
+        if let Ok(store) = successor.store() {
             let disk = store.disk.clone();
-            if disk.unless_hung(disk.commit(Lane::Foreground, move |_| store.apply(&frozen, None))).await.is_err() {
-                *successor = None;
+            let applied = disk.commit(Lane::Foreground, move |_| store.apply(&frozen, None));
+            if let Err(fault) = disk.unless_hung(applied).await {
+                *successor = Successor::Failed(fault);
             }
         }
         // The stores have grown, which must show before the overlay stops counting.
@@ -212,7 +214,7 @@ impl Meta {
             let kept: Arc<[_]> =
                 live.replicas.iter().filter(|replica| !disks.contains(&replica.disk.id)).cloned().collect();
             if kept.is_empty() {
-                return Err(Fault::Absent);
+                return Err(Fault::LastReplica);
             }
             std::mem::replace(&mut live.replicas, kept)
         };

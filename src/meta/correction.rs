@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 const POLYNOMIAL: u32 = 0x82f6_3b78;
 
-/// The bit that changes a page's checksum by each amount. A CRC is linear, so the other bits have no say.
+/// The bit that changes a page's checksum by each amount. A CRC is linear, so that does not depend on the other bits.
 static BITS: LazyLock<HashMap<u32, usize>> = LazyLock::new(|| {
     let one_bit_earlier = |change: &u32| Some(change >> 1 ^ if change & 1 == 1 { POLYNOMIAL } else { 0 });
     std::iter::successors(Some(POLYNOMIAL), one_bit_earlier).zip((0..8 * BLOCK).rev()).collect()

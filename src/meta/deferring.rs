@@ -83,7 +83,7 @@ impl DeferringFile {
     /// Writes what is waiting, if there is room now.
     pub fn resume(&self) -> Result<()> {
         if self.is_deferring() {
-            self.disk.insist(|| self.replay())?;
+            self.disk.retry_on_shortage(|| self.replay())?;
             self.is_deferring.store(false, SeqCst);
         }
         Ok(())

@@ -50,11 +50,11 @@ pub fn padded(len: usize) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::meta::Row;
+    use crate::meta::{INODES, MARKS};
 
     #[test]
     fn a_frame_with_any_byte_changed_or_missing_is_refused() {
-        let changes = Changes::from([(Row::Inode.key(), Some("value".into())), (Row::Mark.key(), None)]);
+        let changes = Changes::from([(INODES.prefix(), Some("value".into())), (MARKS.prefix(), None)]);
         let frame = encode(7, 3, &changes);
         assert_eq!(peek(&frame), Some((FrameId { salt: 7, number: 3 }, frame.len())));
         assert!(is_whole(&frame) && super::changes(&frame) == Ok(changes));

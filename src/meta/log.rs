@@ -54,7 +54,9 @@ impl Logs {
         let end = offset + frame.len() as u64;
         let growth = if end > len.load(Relaxed) { GROWTH } else { 0 };
         let zeros = Buffer::copies_of(&vec![0; growth as usize]);
-        disk.insist(|| file.write(&mut [frame.slices(), zeros.slices()].concat(), offset).and_then(|()| file.sync()))?;
+        disk.retry_on_shortage(|| {
+            file.write(&mut [frame.slices(), zeros.slices()].concat(), offset).and_then(|()| file.sync())
+        })?;
         len.fetch_max(end + growth, Relaxed);
         *tail = Some(Tail { turn, number, end });
         Ok(())
@@ -63,18 +65,18 @@ impl Logs {
 
 /// What a disk's logs hold.
 #[derive(Default)]
-pub struct Scan {
+pub struct LogContents {
     /// Each has passed its checksum.
     pub frames: BTreeMap<FrameId, Bytes>,
     /// The disk refused some part.
     pub is_incomplete: bool,
 }
 
-impl Scan {
+impl LogContents {
     /// The frames numbered above `after`. Unless it is `thorough`, each log is read up to the first block that starts
     /// none, which will do after a clean stop. `progress` is called after each read.
-    pub fn read(folder: &dyn Volume, after: u64, thorough: bool, progress: impl Fn()) -> Result<Scan> {
-        let mut scan = Scan::default();
+    pub fn read(folder: &dyn Volume, after: u64, thorough: bool, progress: impl Fn()) -> Result<LogContents> {
+        let mut scan = LogContents::default();
         for name in FILES {
             let file = match folder.open(name, Access { direct: true, ..Access::default() }) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,

@@ -2,8 +2,8 @@
 //!
 //! A key there may have had a row, so reading it fails. Taking it for absent would turn a file's data into zeros.
 
-use super::records::encode;
-use super::{Key, Row};
+use super::Key;
+use super::tables::GAPS;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -59,23 +59,25 @@ impl Lost {
 
     /// As the table keeps them across mounts.
     pub(super) fn rows(&self) -> impl Iterator<Item = (Key, Option<Bytes>)> {
-        (0..).zip(&self.0).map(|(number, gap)| (Row::Lost.key().number(number), Some(encode(gap))))
+        (0..).zip(&self.0).map(|(number, gap)| GAPS.row(&number, gap)).map(|(key, value)| (key, Some(value)))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::Ino;
+    use crate::ids::{ChunkKey, Ino};
+    use crate::meta::{CHUNKS, KeyPart};
 
     #[test]
     fn a_scan_is_spoilt_only_where_it_would_pass_through_a_gap() {
-        let chunk = |ino, index| Row::Chunk.of(Ino(ino)).number(index);
+        let chunk = |ino, index| CHUNKS.key(&ChunkKey { ino: Ino(ino), index });
+        let file = |ino| Ino(ino).append_to(CHUNKS.prefix());
         let lost = Lost(vec![Gap::Frames, Gap::Keys(chunk(5, 3), chunk(7, 1))]);
-        let whole_file = |ino| lost.touches(&Row::Chunk.of(Ino(ino)), &Row::Chunk.of(Ino(ino)), None);
+        let whole_file = |ino| lost.touches(&file(ino), &file(ino), None);
         assert_eq!([4, 5, 6, 7, 8].map(whole_file), [false, true, true, true, false]);
-        assert!(!lost.touches(&Row::Chunk.of(Ino(5)), &chunk(5, 0), Some(&chunk(5, 3))));
-        assert!(!lost.touches(&Row::Chunk.of(Ino(7)), &chunk(7, 2), None));
+        assert!(!lost.touches(&file(5), &chunk(5, 0), Some(&chunk(5, 3))));
+        assert!(!lost.touches(&file(7), &chunk(7, 2), None));
         assert!(lost.covers(&chunk(6, 9)) && !lost.covers(&chunk(5, 2)));
     }
 }

@@ -3,8 +3,9 @@
 //! Every 1024 pages follow one page of their checksums. redb never overwrites a page that its last commit needs, so a
 //! torn write of that page leaves those checksums as they were. Page 0 is rewritten in place and has redb's own.
 //!
-//! An error returned to redb would stop it for good. So a read that would wait, or that finds damage, unwinds instead,
-//! to [`attempt`]. redb holds no lock across a read that unwinding could poison, which is why its version is pinned.
+//! After its backend has returned one error, redb refuses every later read of the disk. So a read that would wait, or
+//! that finds damage, unwinds instead, to [`catch_read_errors`]. That relies on redb holding no lock across a read
+//! which unwinding could poison, so its version is pinned.
 
 use super::correction::correct;
 use super::deferring::{Change, DeferringFile};
@@ -32,16 +33,16 @@ const SHORT_QUEUE: usize = 8;
 
 thread_local!(static MAY_WAIT: Cell<bool> = const { Cell::new(true) });
 
-/// Runs a use of a store. Without `may_wait`, it fails with `WouldBlock` rather than ask the disk.
-pub fn attempt<T>(may_wait: bool, work: impl FnOnce() -> Result<T, redb::Error>) -> std::io::Result<T> {
-    MAY_WAIT.set(may_wait);
-    let outcome = catching(work);
+/// Like [`catch_read_errors`], but it fails with `WouldBlock` rather than wait for the disk.
+pub fn without_waiting<T>(work: impl FnOnce() -> Result<T, redb::Error>) -> std::io::Result<T> {
+    MAY_WAIT.set(false);
+    let outcome = catch_read_errors(work);
     MAY_WAIT.set(true);
     outcome
 }
 
-/// Turns what a read unwinds with back into an error.
-pub fn catching<T>(work: impl FnOnce() -> Result<T, redb::Error>) -> std::io::Result<T> {
+/// Runs a use of a store, and turns what a read unwinds with back into an error.
+pub fn catch_read_errors<T>(work: impl FnOnce() -> Result<T, redb::Error>) -> std::io::Result<T> {
     match io::contain(work) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(redb::Error::Io(error))) => Err(error),

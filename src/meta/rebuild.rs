@@ -5,7 +5,7 @@
 
 use super::log::Logs;
 use super::overlay::{Changes, key_after};
-use super::pages::attempt;
+use super::pages::catch_read_errors;
 use super::recovery::open_store;
 use super::replica::{Replica, remove_file};
 use super::store::{self, Applied, Opening, Store};
@@ -19,6 +19,30 @@ use std::sync::atomic::Ordering::Relaxed;
 
 const ROWS_PER_STEP: usize = 20_000;
 
+/// The value of [`Meta::building`]. A function that takes a reference to it needs that lock held.
+#[derive(Default)]
+pub(super) struct Building(());
+
+/// The store that is being built. Checkpoints go to it too.
+#[derive(Default)]
+pub(super) enum Successor {
+    #[default]
+    None,
+    Growing(Arc<Store>),
+    /// It could not take a checkpoint.
+    Failed(Fault),
+}
+
+impl Successor {
+    pub fn store(&self) -> Outcome<Arc<Store>> {
+        match self {
+            Successor::None => Err(Fault::Cancelled),
+            Successor::Growing(store) => Ok(store.clone()),
+            Successor::Failed(fault) => Err(*fault),
+        }
+    }
+}
+
 async fn commit_on<T: Send + 'static>(
     disk: &Arc<Disk>,
     work: impl FnOnce(&dyn Volume) -> std::io::Result<T> + Send + 'static,
@@ -31,8 +55,7 @@ impl Meta {
     pub async fn add_replica(&self, disk: &Arc<Disk>, cancel: &Latch) -> Outcome {
         self.keep_unless_superseded(disk).await?;
         self.remove_leftovers(disk).await?;
-        let _building = self.building.lock().await;
-        self.build(disk, cancel).await
+        self.build(&*self.building.lock().await, disk, cancel).await
     }
 
     /// A store that is out of use may have the last good copy of rows that are damaged in the others.
@@ -53,11 +76,11 @@ impl Meta {
         Ok(())
     }
 
-    /// Writes a disk's store and logs anew, under their names. The old ones serve until then, even if they have none.
+    /// Writes a disk's store and logs anew, under their usual names. Until then the open files serve, even if deleted.
     pub async fn rewrite_replica(&self, disk: &Arc<Disk>) -> Outcome {
-        let _building = self.building.lock().await;
+        let building = self.building.lock().await;
         let holds_one = self.replicas().iter().any(|(id, _)| *id == disk.id);
-        if holds_one { self.build(disk, &Latch::default()).await } else { Ok(()) }
+        if holds_one { self.build(&building, disk, &Latch::default()).await } else { Ok(()) }
     }
 
     /// Gives each tainted replica a sound store, or where its disk cannot hold two, drops it for a sound one elsewhere.
@@ -66,7 +89,7 @@ impl Meta {
     }
 
     pub(super) async fn heal_those(&self, is_chosen: impl Fn(&Replica) -> bool) -> Outcome {
-        let _building = self.building.lock().await;
+        let building = self.building.lock().await;
         let (mut chosen, mut unhealed) = (self.live.lock().replicas.to_vec(), Vec::new());
         chosen.retain(|replica| is_chosen(replica));
         for disk in chosen.into_iter().map(|replica| replica.disk.clone()).collect::<Vec<_>>() {
@@ -74,11 +97,11 @@ impl Meta {
             let has_room = disk.condition().is_writable() && disk.ledger.lock().usage().metadata_room() > size;
             // With little room, a successor is the last resort.
             if !has_room && self.strike_for_a_sound_one(&disk).await.is_ok() {
-                // Its room is what a new replica needs.
+                // A new replica needs the room that these files take.
                 let _ = Meta::remove_files(&disk).await;
                 continue;
             }
-            match self.build(&disk, &Latch::default()).await {
+            match self.build(&building, &disk, &Latch::default()).await {
                 Ok(()) => log::info!("the metadata on {} is healed", disk.path()),
                 Err(fault) => unhealed.push((disk, fault)),
             }
@@ -106,33 +129,39 @@ impl Meta {
     /// Strikes a disk's replica once another has been read from end to end.
     async fn strike_for_a_sound_one(&self, disk: &Disk) -> Outcome {
         let others = self.live.lock().replicas.clone();
+        let mut failure = Fault::LastReplica;
         for other in others.iter().filter(|other| other.disk.id != disk.id && !other.tainted.load(Relaxed)) {
-            if self.verify_replica(other, Lane::Foreground).await.is_ok() {
-                let (_stores, _log) = (self.stores.lock().await, self.log.lock().await);
-                if self.replicas().contains(&(other.disk.id, false)) {
-                    return self.strike(&[disk.id]).await;
+            match self.verify_replica(other, Lane::Foreground).await {
+                Ok(()) => {
+                    let (_stores, _log) = (self.stores.lock().await, self.log.lock().await);
+                    if self.replicas().contains(&(other.disk.id, false)) {
+                        return self.strike(&[disk.id]).await;
+                    }
                 }
+                // That replica may be sound, and serve another time.
+                Err(fault) if fault.is_interruption() || fault.is_shortage() => failure = fault,
+                Err(_) => {}
             }
         }
-        Err(Fault::Absent)
+        Err(failure)
     }
 
-    /// Makes a store beside whatever the disk has, and puts it in use. The caller holds `building`.
+    /// Makes a store beside whatever the disk has, and puts it in use.
     ///
     /// It is copied in steps between checkpoints, and takes part in those, so that writers are never held up for long.
-    async fn build(&self, disk: &Arc<Disk>, cancel: &Latch) -> Outcome {
+    async fn build(&self, _: &Building, disk: &Arc<Disk>, cancel: &Latch) -> Outcome {
         let remove_successor = || commit_on(disk, |folder| remove_file(folder, store::SUCCESSOR));
         remove_successor().await?;
         let built = async {
             let store = disk.unless_hung(open_store(&self.members, disk, store::SUCCESSOR, Opening::Create)).await?;
-            *self.stores.lock().await = Some(store.clone());
+            *self.stores.lock().await = Successor::Growing(store.clone());
             self.copy_rows(&store, cancel).await?;
             disk.unless_hung(self.read_through(&store, store::SUCCESSOR, Lane::Foreground)).await?;
             self.install(store).await
         };
         let built = built.await;
         if built.is_err() {
-            self.stores.lock().await.take();
+            *self.stores.lock().await = Successor::None;
             let _ = remove_successor().await;
         }
         self.members.measure().await;
@@ -143,7 +172,10 @@ impl Meta {
         let mut next = Some(Key::default());
         while let Some(from) = next {
             let successor = self.stores.lock().await;
-            successor.as_ref().filter(|_| !cancel.is_set()).ok_or(Fault::Absent)?;
+            successor.store()?;
+            if cancel.is_set() {
+                return Err(Fault::Cancelled);
+            }
             let replicas = self.live.lock().replicas.clone();
             let slice = self.salvage(&replicas, Lane::Foreground, Key::default(), from, ROWS_PER_STEP).await?;
             next = slice.rows.last().filter(|_| slice.cut_short).map(|(key, _)| key_after(key.clone()));
@@ -155,9 +187,9 @@ impl Meta {
 
     /// Brings a copied store up to the last frame, gives it the store's name, and lists it.
     async fn install(&self, store: Arc<Store>) -> Outcome {
-        // With the log held too, no frame falls between its rows and its joining.
+        // With the log held too, no frame is written between its last rows and its being listed.
         let (mut successor, mut log) = (self.stores.lock().await, self.log.lock().await);
-        successor.take().ok_or(Fault::Absent)?;
+        std::mem::take(&mut *successor).store()?;
         self.finish_frame(&mut log).await?;
         let (changes, applied): (Changes, _) = {
             let live = self.live.lock();
@@ -166,19 +198,18 @@ impl Meta {
         let (disk, disk_there) = (store.disk.clone(), store.disk.clone());
         let replica = commit_on(&disk, move |folder| {
             store.apply(&changes, Some(applied))?;
-            Replica::new(disk_there.clone(), store, Some(disk_there.insist(|| Logs::open(folder))?))
+            Replica::new(disk_there.clone(), store, Some(disk_there.retry_on_shortage(|| Logs::open(folder))?))
         });
         let (replica, disk_there) = (replica.await?, disk.clone());
         let renamed = commit_on(&disk, move |folder| {
-            disk_there.insist(|| folder.rename(store::SUCCESSOR, store::FILE))?;
-            Ok(disk_there.insist(|| folder.sync_dir(".")))
+            disk_there.retry_on_shortage(|| folder.rename(store::SUCCESSOR, store::FILE))?;
+            Ok(disk_there.retry_on_shortage(|| folder.sync_dir(".")).map_err(Fault::from))
         });
         match renamed.await {
             Ok(Ok(())) => {}
             Err(fault) if fault.is_shortage() => return Err(fault),
             // Either store may have the name after a crash, so neither can be kept up to date.
-            unsure => {
-                let fault = unsure.map_or_else(|fault| fault, |synced| synced.err().map_or(Fault::Absent, Fault::from));
+            Err(fault) | Ok(Err(fault)) => {
                 self.strike(&[disk.id]).await.inspect_err(|_| self.give_up(fault))?;
                 return Err(fault);
             }
@@ -237,7 +268,8 @@ impl Meta {
         let mut next = Some(Key::default());
         while let Some(from) = next {
             let twin = twin.clone();
-            let read = move |_: &dyn Volume| attempt(true, || twin.view().slice(&Key::default(), &from, ROWS_PER_STEP));
+            let read =
+                move |_: &dyn Volume| catch_read_errors(|| twin.view().slice(&Key::default(), &from, ROWS_PER_STEP));
             let slice = store.disk.call(lane, read).await?;
             next = slice.rows.last().filter(|_| slice.cut_short).map(|(key, _)| key_after(key.clone()));
         }
@@ -248,7 +280,7 @@ impl Meta {
     pub fn close(&self) {
         let replicas = {
             let live = &mut *self.live.lock();
-            live.broken.get_or_insert(Fault::Absent);
+            live.broken.get_or_insert(Fault::Stopping);
             std::mem::take(&mut live.replicas)
         };
         drop(replicas);

@@ -1,16 +1,17 @@
 //! Bringing the table up: from nothing, or from whatever replicas a shutdown or a crash left.
 
+use super::Meta;
 use super::frame::{self, FrameId};
-use super::log::{Logs, Scan};
+use super::log::{LogContents, Logs};
 use super::lost::Gap;
 use super::overlay::Changes;
 use super::records::decode;
 use super::replay::{self, Candidate};
 use super::replica::Replica;
+use super::state::Live;
 use super::store::{self, Applied, Opening, Store};
-use super::table::Live;
+use super::tables::{COUNTERS, GAPS, TALLIES};
 use super::view::View;
-use super::{Meta, Row};
 use crate::disk::{Disk, Fault, Lane, Members, Outcome, on_all};
 use crate::ids::DiskId;
 use crate::io::Volume;
@@ -56,7 +57,8 @@ async fn open_replica(members: &Members, disk: &Arc<Disk>, opening: Opening) -> 
             Err(error) if error.kind() == std::io::ErrorKind::InvalidData => open(true)?,
             store => store?,
         };
-        let logs = (opening != Opening::Read).then(|| disk_there.insist(|| Logs::open(folder))).transpose()?;
+        let logs =
+            (opening != Opening::Read).then(|| disk_there.retry_on_shortage(|| Logs::open(folder))).transpose()?;
         let applied = store.read_applied()?;
         let is_tainted = store.pages.is_correcting() || (applied.is_none() && opening != Opening::Create);
         let replica = Replica::new(disk_there, Arc::new(store), logs)?;
@@ -77,7 +79,7 @@ async fn on_each<'a, T, F: Future<Output = Outcome<T>>>(
         match outcome {
             Ok(outcome) => drop(done.insert(disk.id, outcome)),
             Err(Fault::Absent) => {}
-            // It says nothing against the replica, which would be struck for it.
+            // The replica is not at fault, so it must not be left out and then struck off the roster.
             Err(fault) if fault.is_process_limit() => return Err(fault),
             Err(fault) => {
                 log::warn!("the metadata on {} cannot be opened: {fault}", disk.path());
@@ -111,7 +113,9 @@ impl Meta {
         let thorough = !roster.clean || opened.values().any(|(_, applied)| applied.is_none());
         let scans = on_each(&disks, |disk| {
             let disk_there = disk.clone();
-            disk.call(Lane::Foreground, move |folder| Scan::read(folder, oldest, thorough, || disk_there.note_read()))
+            disk.call(Lane::Foreground, move |folder| {
+                LogContents::read(folder, oldest, thorough, || disk_there.note_read())
+            })
         });
         let scans = scans.await?;
         let is_unread = thorough && scans.values().all(|scan| scan.is_incomplete);
@@ -121,7 +125,7 @@ impl Meta {
         let opened: Vec<_> = roster.replicas.iter().filter_map(|disk| opened.remove(disk)).collect();
         let candidate = |(replica, applied): &Opened| Candidate {
             applied: *applied,
-            newest: scans.get(&replica.disk.id).and_then(Scan::newest),
+            newest: scans.get(&replica.disk.id).and_then(LogContents::newest),
             is_behind: expected.behind.contains(&replica.disk.id),
         };
         let candidates: Vec<_> = opened.iter().map(candidate).collect();
@@ -147,7 +151,7 @@ impl Meta {
 
     /// The latest frame in the logs of a disk that may have held a replica.
     pub fn last_logged(folder: &dyn Volume, after: u64) -> std::io::Result<u64> {
-        Ok(Scan::read(folder, after, true, || ())?.newest().map_or(after, |id| id.number))
+        Ok(LogContents::read(folder, after, true, || ())?.newest().map_or(after, |id| id.number))
     }
 
     /// Brings every replica to the same frame and gives them this mount's salt. It must come before any change.
@@ -157,28 +161,27 @@ impl Meta {
 
     /// Loads what is kept in memory throughout. Where some of it is lost, mending the table counts it again.
     async fn read_totals(&self) -> Outcome {
-        for gap in self.scan(Row::Lost.key()).surviving().all(|_, gap| decode(gap)).await? {
+        for (_, gap) in GAPS.scan(self).surviving().all().await? {
             self.live.lock().lost.add(gap);
         }
         // A store that was built across a gap may be the only one that knows of it.
         let replicas = self.live.lock().replicas.clone();
         for alone in replicas.chunks(1) {
-            let gaps = |view: &View| view.slice(&Row::Lost.key(), &Row::Lost.key(), usize::MAX);
-            for (key, gap) in self.ask(alone, Lane::Foreground, gaps).await.map_or(Vec::new(), |slice| slice.rows) {
+            let gaps = |view: &View| view.slice(&GAPS.prefix(), &GAPS.prefix(), usize::MAX);
+            for (key, gap) in
+                self.read_stores(alone, Lane::Foreground, gaps).await.map_or(Vec::new(), |slice| slice.rows)
+            {
                 let live = &mut *self.live.lock();
                 if let (None, Some(gap)) = (live.overlay.get(&key), gap) {
                     live.lost.add(decode(&gap)?);
                 }
             }
         }
-        let counters = self.scan(Row::Counters.key()).surviving().all(|_, counters| decode(counters)).await?;
-        let census = self.scan(Row::Tally.key()).surviving().all(|key, value| {
-            let (chunks, bytes) = decode(value)?;
-            Ok((key.to_class()?, Tally { chunks, bytes }))
-        });
-        let census = census.await?.into_iter().collect();
+        let counters = COUNTERS.scan(self).surviving().next().await?;
+        let census = TALLIES.scan(self).surviving().all().await?;
+        let census = census.into_iter().map(|(class, (chunks, bytes))| (class, Tally { chunks, bytes })).collect();
         let live = &mut *self.live.lock();
-        (live.counters, live.census) = (counters.first().copied().unwrap_or_default(), census);
+        (live.counters, live.census) = (counters.map(|((), counters)| counters).unwrap_or_default(), census);
         Ok(())
     }
 }

@@ -1,9 +1,9 @@
 //! One replica's store: the table as of its last checkpoint, in redb. Every call here may block.
 
-use super::Row;
 use super::overlay::Changes;
-use super::pages::{Backend, Pages, attempt};
-use super::records::{decode, encode};
+use super::pages::{Backend, Pages, catch_read_errors};
+use super::records::decode;
+use super::tables::APPLIED;
 use super::view::{ROWS, View};
 use crate::disk::Disk;
 use crate::io::{self, Access, BLOCK, Volume};
@@ -60,7 +60,7 @@ impl Store {
         corrects: bool,
     ) -> Result<Store> {
         let access = Access { write: opening != Opening::Read, create: opening == Opening::Create, direct: false };
-        let file = disk.insist(|| folder.open(name, access))?;
+        let file = disk.retry_on_shortage(|| folder.open(name, access))?;
         // A killed daemon's last commit may be only in the page cache, and the next one builds on it.
         if opening == Opening::Write {
             file.sync()?;
@@ -75,7 +75,8 @@ impl Store {
             pages.start_correcting();
         }
         let backend = Backend(pages.clone());
-        let database = attempt(true, || Ok(Database::builder().set_cache_size(cache).create_with_backend(backend)?))?;
+        let database =
+            catch_read_errors(|| Ok(Database::builder().set_cache_size(cache).create_with_backend(backend)?))?;
         let (view, applied, is_stuck) = Default::default();
         let store = Store { pages, disk, view, database: Some(database), cache, applied, is_stuck };
         if opening == Opening::Create { store.apply(&Changes::new(), None) } else { store.renew_view() }.map(|()| store)
@@ -90,14 +91,14 @@ impl Store {
     }
 
     fn renew_view(&self) -> Result<()> {
-        let view = attempt(true, || Ok(View::new(self.database().begin_read()?.open_table(ROWS)?)))?;
+        let view = catch_read_errors(|| Ok(View::new(self.database().begin_read()?.open_table(ROWS)?)))?;
         *self.view.write() = Some(Arc::new(view));
         Ok(())
     }
 
     /// `None` if that row is damaged.
     pub fn read_applied(&self) -> Result<Option<Applied>> {
-        match attempt(true, || self.view().get(&Row::Applied.key())) {
+        match catch_read_errors(|| self.view().get(&APPLIED.key(&()))) {
             Err(error) if error.kind() == ErrorKind::InvalidData => Ok(None),
             row => Ok(row?.and_then(|row| decode(&row).ok())),
         }
@@ -158,7 +159,8 @@ impl Store {
             };
         }
         if let (None, Some(applied)) = (rest.peek(), applied) {
-            rows.insert(Row::Applied.key().as_slice(), &encode(&applied)[..])?;
+            let (key, value) = APPLIED.row(&(), &applied);
+            rows.insert(key.as_slice(), &value[..])?;
         }
         drop(rows);
         Ok(transaction.commit()?)

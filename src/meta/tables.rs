@@ -1,13 +1,18 @@
 //! Every kind of row, in the order of their prefixes. Prefixes, key types and value types are part of the format.
 
 use super::key_part::Name;
-use super::records::{ChunkRecord, Damage, Entry, Inode, Listing, decode, encode};
-use super::typed::Table;
+use super::lost::Gap;
+use super::records::{ChunkRecord, Counters, Damage, Entry, Inode, Listing, decode, encode};
+use super::store::Applied;
+use super::table::Table;
 use crate::disk::ErrorCounts;
 use crate::events::Event;
 use crate::ids::{ChunkKey, DiskId, Ino, Serial};
 use crate::plan::Class;
 use bytes::Bytes;
+
+/// How much of the log a store holds. Each replica has its own value.
+pub(super) static APPLIED: Table<(), Applied> = Table::new(b"@");
 
 /// How each damaged file is damaged. Format 1 knew only the default kind, and left the value empty.
 pub static DAMAGED: Table<Ino, Damage> =
@@ -30,6 +35,8 @@ pub static EVENTS: Table<u64, Event> = Table::json(b"Ee");
 /// A pack and a first block → a count of blocks that no small file needs any more.
 pub static FREED: Table<(u64, u32), u32> = Table::new(b"F")
     .valid_if(|(_, first): &(u64, u32), count, geometry| first.saturating_add(*count) <= geometry.blocks());
+
+pub(super) static COUNTERS: Table<(), Counters> = Table::new(b"G");
 
 pub static INODES: Table<Ino, Inode> = Table::new(b"I").valid_if(|_, inode, geometry| Inode::is_valid(inode, geometry));
 
@@ -54,6 +61,9 @@ pub static CLOCKS: Table<DiskId, Serial> = Table::new(b"P");
 /// Chunks whose files hold blocks that the record no longer lists.
 pub static TRIMS: Table<ChunkKey, ()> = Table::new(b"R");
 
+/// The number of chunks in each class, and the bytes of one copy of each.
+pub(super) static TALLIES: Table<Class, (u64, u64)> = Table::new(b"T");
+
 /// Inodes whose number of copies has yet to reach their chunks, or what lies below them.
 pub static RECOPY: Table<Ino, ()> = Table::new(b"W").ending_at(RECOPY_LINKED_PREFIX);
 
@@ -65,6 +75,9 @@ const RECOPY_LINKED_PREFIX: &[u8] = b"W\xff\xff\xff\xff\xff\xff\xff\xff";
 
 /// The values of extended attributes.
 pub static XATTRS: Table<(Ino, Name), Bytes> = Table::bytes(b"X");
+
+/// The parts of the metadata that are lost, until the rest has been mended. No table sorts after this one.
+pub(super) static GAPS: Table<u64, Gap> = Table::new(b"Z");
 
 #[cfg(test)]
 mod tests {

@@ -1,8 +1,9 @@
 //! Changes to the table. All that one transaction does reaches the log in one frame.
 
 use super::records::{ChunkRecord, Counters, encode};
-use super::table::Live;
-use super::{Key, Lost, Meta, Row};
+use super::state::Live;
+use super::tables::{CHUNKS, CLASS_INDEX, COUNTERS, TALLIES};
+use super::{Key, Lost, Meta};
 use crate::ids::ChunkKey;
 use crate::plan::{Class, Tally};
 use bytes::Bytes;
@@ -64,13 +65,13 @@ impl Transaction<'_> {
     pub fn count<T>(&mut self, change: impl FnOnce(&mut Counters) -> T) -> T {
         let outcome = change(&mut self.live.counters);
         let counters = self.live.counters;
-        self.put(Row::Counters.key(), &counters);
+        COUNTERS.put(self, (), &counters);
         outcome
     }
 
     /// Replaces a chunk's record, and keeps the census and the index of classes in step.
     pub fn set_chunk(&mut self, key: ChunkKey, old: Option<&ChunkRecord>, new: Option<&ChunkRecord>) {
-        self.set(Row::Chunk.chunk(key), new.map(encode));
+        CHUNKS.set(self, key, new);
         let [old, new] =
             [old, new].map(|record| record.map(|record| (record.class(), record.footprint(self.meta.geometry))));
         if old == new {
@@ -89,7 +90,7 @@ impl Transaction<'_> {
             false => Tally { chunks: chunks.saturating_sub(1), bytes: total.saturating_sub(bytes) },
         };
         self.set_tally(class, tally);
-        self.set(Key::classed(class, key), arrives.then(|| encode(&bytes)));
+        CLASS_INDEX.set(self, (class.clone(), key), arrives.then_some(&bytes));
     }
 
     fn set_tally(&mut self, class: &Class, tally: Tally) {
@@ -97,7 +98,7 @@ impl Transaction<'_> {
             0 => self.live.census.remove(class),
             _ => self.live.census.insert(class.clone(), tally),
         };
-        self.set(Row::Tally.class(class), (tally.chunks > 0).then(|| encode(&(tally.chunks, tally.bytes))));
+        TALLIES.set(self, class.clone(), (tally.chunks > 0).then_some(&(tally.chunks, tally.bytes)));
     }
 
     /// Writes every tally again: from `census`, or as it is in memory.
@@ -107,10 +108,10 @@ impl Transaction<'_> {
         census.unwrap_or(old).iter().for_each(|(class, tally)| self.set_tally(class, *tally));
     }
 
-    /// The table fits together again without what was `lost`. More may have been lost meanwhile, and then all stays.
+    /// Forgets the gaps in `lost`, now that the other rows have been mended. If more gaps were found since, it keeps all.
     pub fn forget_lost(&mut self, lost: &Lost) {
         if self.live.lost.len() == lost.len() {
-            lost.rows().for_each(|(key, _)| self.delete(key));
+            lost.rows().for_each(|(key, _)| self.set(key, None));
             self.live.lost = Lost::default();
         }
     }

@@ -2,7 +2,7 @@
 
 use super::Key;
 use super::overlay::{BEYOND_ALL_KEYS, LONGEST_KEY, Slice};
-use super::pages::{BadPage, catching};
+use super::pages::{BadPage, catch_read_errors};
 use crate::units::MIB;
 use bytes::Bytes;
 use redb::{ReadOnlyTable, ReadableTable, TableDefinition};
@@ -27,7 +27,7 @@ impl View {
     /// it gets no row at all.
     pub fn slice(&self, prefix: &Key, from: &Key, most: usize) -> Result<Slice> {
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        let cut_short = catching(|| {
+        let cut_short = catch_read_errors(|| {
             for row in self.0.range(from.as_slice()..&[BEYOND_ALL_KEYS][..])? {
                 let (key, value) = row?;
                 if !key.value().starts_with(prefix.as_slice()) {
