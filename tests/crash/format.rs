@@ -1,16 +1,22 @@
-//! A pool in format 1, which every later version must open. It was left by a crash, so that it has every kind of row.
+//! Pools in format 1, which every later version must open. Commit ba7dcc0 wrote them, and they must never change.
+//!
+//! The first was left by a crash, so that it has every kind of row. The others hold the sample files and `large`, with
+//! two copies, on simulated disks.
 
-use crate::sim::Machine;
-use crate::support::{CHUNK, Check, Edit, Rig, pattern, real_host, require, sample_files, store_sample};
-use keelfs::fs::{Allocation, Changes, NewNode, XattrWrite};
+use crate::sim::{Machine, State};
+use crate::support::{CHUNK, Check, Edit, Files, Rig, during, pattern, real_host, require, sample_files};
+use fastrand::Rng;
+use keelfs::fs::Allocation;
 use keelfs::ids::Ino;
-use keelfs::io::BLOCK;
-use keelfs::meta::{Body, Kind, Row, Time};
+use keelfs::io::{BLOCK, Backend, Host, Workers};
+use keelfs::meta::{self, Body, Kind, Time};
+use keelfs::report::Health;
 use keelfs::store::Access;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 
-const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 const DISKS: [&str; 2] = ["first", "second"];
 const MODIFIED: Time = Time { seconds: 1_000_000_000, nanos: 123_456_789 };
 const SPECIAL: [(&str, Kind); 5] = [
@@ -29,58 +35,50 @@ const SPARSE: [Edit; 4] = [
     Edit::Write { offset: CHUNK + 100, len: 200, tag: 21 },
 ];
 
-fn tar(action: &str, directory: &Path, members: &[&str]) -> Check {
+fn unpack(fixture: &str) -> Check<tempfile::TempDir> {
+    let (archive, directory) = (format!("{FIXTURES}/{fixture}.tar.gz"), tempfile::tempdir()?);
     let status =
-        Command::new("tar").args([action, ARCHIVE, "--no-same-owner", "-C"]).arg(directory).args(members).status()?;
+        Command::new("tar").args(["-xzf", &archive, "--no-same-owner", "-C"]).arg(directory.path()).status()?;
     require!(status.success(), "tar failed: {status}");
-    Ok(())
+    Ok(directory)
 }
 
-fn populate(rig: &Rig) -> Check {
-    let (fs, deleted) = (&rig.fs, rig.make_file("deleted", &pattern(22, 3000))?);
-    let shrunk = rig.make_file("shrunk", &pattern(23, 3000))?;
-    store_sample(rig)?;
-    let (directory, inline) = (rig.make(Ino::ROOT, "directory", Kind::Directory)?, rig.find(Ino::ROOT, "inline")?);
-    for (name, kind) in SPECIAL {
-        let target = if kind == Kind::Symlink { "../inline".into() } else { Vec::new() };
-        rig.run(fs.make(
-            directory,
-            Some(name.as_bytes()),
-            NewNode { kind, target, device: DEVICE, ..Default::default() },
-        ))?;
-    }
-    rig.run(fs.link(inline, directory, b"link"))?;
-    rig.run(fs.set_xattr(inline, b"user.colour", Some(b"teal"), XattrWrite::default()))?;
-    let (permissions, uid, gid, modified) = (Some(0o640), Some(1234), Some(5678), Some(MODIFIED));
-    rig.run(fs.change(inline, Changes { permissions, uid, gid, modified, ..Changes::default() }))?;
-    let sparse = rig.make_file("sparse", &[])?;
-    SPARSE[..2].iter().try_for_each(|edit| rig.edit(sparse, *edit))?;
-    rig.set(Ino::ROOT, "rebalance.limit", "7")?;
-    rig.run(rig.pool.files.publisher.sync_all())?;
-    rig.run(rig.pool.meta.checkpoint())?;
-
-    SPARSE[2..].iter().try_for_each(|edit| rig.edit(sparse, *edit))?;
-    rig.edit(shrunk, Edit::Truncate(0))?;
-    rig.run(fs.remove(Ino::ROOT, b"deleted", false))?;
-    rig.pool.files.damage.note(deleted);
-    rig.set(directory, "copies", "1")?;
-    Ok(rig.run(rig.pool.files.publisher.sync_all())?)
-}
-
-#[test]
-#[ignore = "makes the fixture, which must never change once it is released"]
-fn make_the_fixture() -> Check {
-    require!(!Path::new(ARCHIVE).exists(), "{ARCHIVE} exists already");
-    let (machine, directory) = (Machine::default(), tempfile::tempdir()?);
-    populate(&Rig::create(&machine, DISKS.len(), 2)?)?;
-    for (disk, drive) in DISKS.iter().zip(&machine.state().drives) {
-        for (path, number) in drive.named_files() {
-            let path = directory.path().join(disk).join(path);
-            std::fs::create_dir_all(path.parent().ok_or("a file has a directory")?)?;
-            std::fs::write(path, drive.file(number).visible.to_vec())?;
+/// The files below a directory, by their paths from there.
+fn files_below(directory: &Path) -> Check<Files> {
+    let mut files = Files::new();
+    for entry in std::fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type()?.is_dir() {
+            files
+                .extend(files_below(&entry.path())?.into_iter().map(|(path, bytes)| (format!("{name}/{path}"), bytes)));
+        } else if entry.file_type()?.is_file() {
+            files.insert(name, std::fs::read(entry.path())?);
         }
     }
-    tar("-czf", directory.path(), &DISKS)
+    Ok(files)
+}
+
+/// Puts a fixture on simulated disks. Its folder `host` has the host's state directory.
+fn load(fixture: &str) -> Check<State> {
+    let mut state = State::default();
+    for (path, bytes) in files_below(unpack(fixture)?.path())? {
+        let (folder, path) = path.split_once('/').ok_or("a file is in no folder")?;
+        if folder == "host" {
+            state.notes.insert(path.into(), bytes);
+            continue;
+        }
+        let drive =
+            &mut state.drives[DISKS.iter().position(|disk| *disk == folder).map_or_else(|| folder.parse(), Ok)?];
+        path.match_indices('/').for_each(|(end, _)| _ = drive.make_dir(&path[..end]));
+        let number = drive.create(path)?;
+        let file = drive.file_mut(number);
+        file.resize(bytes.len());
+        file.write(bytes, 0);
+        file.sync();
+        *drive = drive.after_sync();
+    }
+    Ok(State { durable_notes: state.notes.clone(), ..state })
 }
 
 fn assert_contents(rig: &Rig) -> Check {
@@ -115,19 +113,20 @@ fn assert_contents(rig: &Rig) -> Check {
 
 #[test]
 fn format_1_opens_reads_and_takes_writes() -> Check {
-    use Row::*;
-    let directory = tempfile::tempdir()?;
-    tar("-xzf", directory.path(), &[])?;
+    let directory = unpack("format-1")?;
     let disks = DISKS.map(|disk| directory.path().join(disk));
     let open = |read_only| Rig::open_on(real_host(directory.path()), &disks, Access { read_only, degraded: false });
 
     let rig = open(true)?;
     let names: Vec<_> = rig.list(Ino::ROOT)?.into_iter().map(|(name, _)| name).collect();
     assert_eq!(names, ["shrunk", "empty", "inline", "packed", "neighbour", "chunked", "directory", "sparse"]);
-    let of_files = [Inode, Data, Xattr, Name, Listing, Orphan, Damaged, Recopy];
-    for row in of_files.into_iter().chain([Chunk, Classed, Tally, Mark, Trim, Freed, Counters, Applied]) {
-        assert!(rig.run(rig.pool.meta.scan(row.key()).next())?.is_some(), "no row of kind {row:?}");
+    macro_rules! assert_have_rows {
+        ($($table:ident)*) => {
+            $(assert!(!rig.run(meta::$table.scan(&rig.pool.meta).all())?.is_empty(), stringify!($table));)*
+        };
     }
+    assert_have_rows!(INODES DATA XATTRS NAMES LISTINGS ORPHANS DAMAGED RECOPY CHUNKS CLASS_INDEX MARKS TRIMS FREED);
+    assert!(!rig.pool.meta.census().is_empty() && rig.pool.meta.counters().inodes > 0);
     assert_contents(&rig)?;
     rig.close()?;
 
@@ -141,5 +140,123 @@ fn format_1_opens_reads_and_takes_writes() -> Check {
     let rig = open(false)?;
     assert!(rig.contents(new)? == bytes);
     assert_contents(&rig)?;
+    rig.require_sound()
+}
+
+/// A fixture, and what it holds beside the sample files.
+struct Fixture {
+    state: State,
+    unplugged: Vec<usize>,
+    /// The contents that `large` may have. Without any, there is no such file.
+    large: Vec<Vec<u8>>,
+}
+
+/// `large`, after an overwrite at the start of its second chunk.
+fn large_with(tag: u32, len: usize) -> Vec<u8> {
+    let mut bytes = pattern(40, 6 * CHUNK);
+    Edit::Write { offset: CHUNK, len, tag }.apply(&mut bytes);
+    bytes
+}
+
+impl Fixture {
+    fn machine(&self, state: State) -> Machine {
+        let machine = Machine::new(state);
+        machine.hardware().unplugged = self.unplugged.clone();
+        machine
+    }
+
+    fn require_files(&self, read: impl Fn(&str) -> Check<Vec<u8>>) -> Check {
+        sample_files().into_iter().try_for_each(|(name, bytes)| -> Check {
+            require!(read(name)? == bytes, "{name} differs");
+            Ok(())
+        })?;
+        require!(self.large.is_empty() || self.large.contains(&read("large")?), "large differs");
+        Ok(())
+    }
+
+    fn require_files_in(&self, rig: &Rig) -> Check {
+        self.require_files(|name| Ok(rig.contents(rig.find(Ino::ROOT, name)?)?))
+    }
+
+    /// A read-only mount, `check` and `extract` find every file, and change nothing.
+    fn require_untouched_by_reading(&self) -> Check {
+        let machine = self.machine(self.state.clone());
+        machine.take_crash_points();
+        let rig = Rig::look_at(&machine)?;
+        during("read-only", self.require_files_in(&rig))?;
+        let verdict = rig.run(keelfs::rescue::check(&rig.jobs, &|_, _| ()))?;
+        require!(verdict.blocks_bad == 0, "the check found {verdict:?}");
+        rig.close()?;
+
+        let (host, into): (Arc<dyn Host>, _) = (Arc::new(machine.clone()), tempfile::tempdir()?);
+        keelfs::rescue::extract(
+            &Workers::start(Backend::Inline),
+            &host,
+            &Machine::disk_paths(),
+            into.path(),
+            &|_, _| (),
+        )?;
+        during("extracted", self.require_files(|name| Ok(std::fs::read(into.path().join(name))?)))?;
+        require!(machine.take_crash_points().is_empty(), "a disk was changed");
+        require!(machine.state().notes == self.state.notes, "the host's state was changed");
+        Ok(())
+    }
+
+    /// Opens it for writing, with a power cut at every step of that, and does the work that is due.
+    fn upgrade(&self) -> Check<(Machine, Rig)> {
+        self.require_untouched_by_reading()?;
+        let machine = self.machine(self.state.clone());
+        machine.take_crash_points();
+        let rig = Rig::open(&machine)?;
+        for (step, state) in (0..).zip(machine.take_crash_points()) {
+            let machine = self.machine(state.after_power_cut(&mut Rng::with_seed(step)));
+            let reopened = Rig::open(&machine).map_err(Into::into).and_then(|rig| self.require_files_in(&rig));
+            during(format!("after a power cut at step {step}"), reopened)?;
+        }
+        self.require_files_in(&rig)?;
+        rig.catch_up()?;
+        self.require_files_in(&rig).map(|()| (machine, rig))
+    }
+}
+
+#[test]
+fn format_1_with_an_unreplayed_log_opens_whole() -> Check {
+    Fixture { state: load("format-1")?, unplugged: Vec::new(), large: Vec::new() }.upgrade().map(drop)
+}
+
+/// The daemon was killed when an overwrite had reached one of two copies.
+#[test]
+fn format_1_with_copies_that_differ_opens_whole() -> Check {
+    let large = vec![pattern(40, 6 * CHUNK), large_with(42, BLOCK)];
+    let (_, rig) = Fixture { state: load("format-1-torn")?, unplugged: Vec::new(), large }.upgrade()?;
+    rig.require_sound()
+}
+
+/// The last of three disks was away while `large` was overwritten.
+#[test]
+fn format_1_opens_degraded_and_takes_its_disk_back() -> Check {
+    let large = vec![large_with(41, 3 * CHUNK)];
+    let fixture = Fixture { state: load("format-1-degraded")?, unplugged: vec![2], large };
+    let (machine, rig) = fixture.upgrade()?;
+    assert_eq!(rig.health(), Health::Degraded);
+    machine.hardware().unplugged.clear();
+    rig.catch_up().and(rig.catch_up())?;
+    let fixture = Fixture { unplugged: Vec::new(), ..fixture };
+    for rig in [rig, fixture.upgrade()?.1] {
+        fixture.require_files_in(&rig)?;
+        rig.require_sound()?;
+        assert_eq!(rig.health(), Health::Healthy);
+    }
+    Ok(())
+}
+
+/// The daemon was killed while it emptied the first of three disks, with new copies written and not yet listed.
+#[test]
+fn format_1_finishes_a_removal() -> Check {
+    let large = vec![pattern(40, 6 * CHUNK)];
+    let (machine, rig) = Fixture { state: load("format-1-removal")?, unplugged: Vec::new(), large }.upgrade()?;
+    rig.catch_up()?;
+    assert_eq!(rig.member_disks(), [1, 2]);
+    assert_eq!([0, 1, 2].map(|disk| machine.state().chunk_files(disk).len()), [0, 10, 10]);
     rig.require_sound()
 }
