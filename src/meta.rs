@@ -34,6 +34,7 @@ mod recovery;
 mod replay;
 mod replica;
 mod state;
+mod step;
 mod store;
 mod table;
 mod tables;

@@ -8,6 +8,8 @@ use strum::{EnumString, IntoStaticStr};
 pub enum Feature {
     /// Files may share chunks.
     Clones,
+    /// A damaged store of the metadata may keep its latest changes in a second table.
+    DivertedChanges,
 }
 
 impl Feature {

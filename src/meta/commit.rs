@@ -99,8 +99,7 @@ impl Meta {
                     continue;
                 }
             }
-            // A damaged store may have the only good copy of other rows, so it stays until it has a successor.
-            Box::pin(self.heal_those(|replica| replica.store.is_stuck())).await?;
+            Box::pin(self.unstick()).await?;
         }
     }
 

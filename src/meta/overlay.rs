@@ -110,13 +110,46 @@ impl Overlay {
     }
 }
 
-/// Merges slices, newest first, as far as all of them reach. Returns the live rows, and where to go on from.
-pub fn merge(slices: Vec<Slice>) -> (Vec<(Key, Bytes)>, Option<Key>) {
-    let horizon = slices.iter().filter(|slice| slice.cut_short).filter_map(|slice| slice.rows.last()).map(|row| &row.0);
-    let horizon = horizon.min().cloned();
-    let mut rows: Vec<_> = slices.into_iter().flat_map(|slice| slice.rows).collect();
-    rows.retain(|(key, _)| horizon.as_ref().is_none_or(|horizon| key <= horizon));
-    rows.sort_by(|left, right| left.0.cmp(&right.0));
-    rows.dedup_by(|later, earlier| later.0 == earlier.0);
-    (rows.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(), horizon.map(key_after))
+impl Slice {
+    /// Merges slices, newest first, as far as all of them reach. Deletions stay in it.
+    pub fn layered(slices: Vec<Slice>) -> Slice {
+        let ends = slices.iter().filter(|slice| slice.cut_short).filter_map(|slice| slice.rows.last());
+        let horizon = ends.map(|(key, _)| key).min().cloned();
+        let mut rows: Vec<_> = slices.into_iter().flat_map(|slice| slice.rows).collect();
+        rows.retain(|(key, _)| horizon.as_ref().is_none_or(|horizon| key <= horizon));
+        rows.sort_by(|left, right| left.0.cmp(&right.0));
+        rows.dedup_by(|later, earlier| later.0 == earlier.0);
+        Slice { rows, cut_short: horizon.is_some() }
+    }
+
+    /// Where the next slice starts, if there is one.
+    pub fn next_key(&self) -> Option<Key> {
+        self.rows.last().filter(|_| self.cut_short).map(|(key, _)| key_after(key.clone()))
+    }
+
+    pub fn into_live_rows(self) -> Vec<(Key, Bytes)> {
+        self.rows.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(byte: u8) -> Key {
+        Key::default().bytes(&[byte])
+    }
+
+    fn slice(rows: &[(u8, Option<&'static str>)], cut_short: bool) -> Slice {
+        Slice { rows: rows.iter().map(|(byte, value)| (key(*byte), value.map(Bytes::from))).collect(), cut_short }
+    }
+
+    #[test]
+    fn the_newest_layer_wins_as_far_as_the_shortest_reaches() {
+        let newer = slice(&[(1, Some("new")), (3, None)], true);
+        let older = slice(&[(1, Some("old")), (2, Some("kept")), (3, Some("deleted")), (4, Some("unsure"))], false);
+        let merged = Slice::layered(vec![newer, older]);
+        assert_eq!(merged.next_key(), Some(key(3).successor()));
+        assert_eq!(merged.into_live_rows(), [(key(1), "new".into()), (key(2), "kept".into())]);
+    }
 }

@@ -229,7 +229,11 @@ impl redb::StorageBackend for Backend {
 
     fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), BackendError> {
         self.0.in_service()?;
-        self.0.read(offset, into).map_err(|error| resume_unwind(Box::new(error)))
+        match self.0.read(offset, into) {
+            // To unwind from a destructor that an earlier unwinding runs would abort the daemon.
+            Err(error) if !std::thread::panicking() => resume_unwind(Box::new(error)),
+            read => Ok(read?),
+        }
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {

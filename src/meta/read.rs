@@ -1,7 +1,7 @@
 //! Reading rows as bytes: the overlay on top of any one replica.
 
 use super::lost::Gap;
-use super::overlay::{self, Slice};
+use super::overlay::Slice;
 use super::pages::{catch_read_errors, without_waiting};
 use super::records::{Listing, decode};
 use super::replica::Replica;
@@ -100,8 +100,8 @@ impl Meta {
         answer
     }
 
-    /// A slice of the stores. Where the first row is on none of them, it is the last key that they have lost, with no
-    /// value, and the loss is noted.
+    /// A slice of the stores. Where the first row is on none of them, the loss is noted, and the slice reaches to the
+    /// end of the gap with only the changes that were diverted from it.
     pub(super) async fn salvage(
         &self,
         replicas: &[Arc<Replica>],
@@ -110,8 +110,8 @@ impl Meta {
         from: Key,
         most: usize,
     ) -> Outcome<Slice> {
-        let start = from.clone();
-        let fault = match self.read_stores(replicas, lane, move |view| view.slice(&prefix, &start, most)).await {
+        let (within, start) = (prefix.clone(), from.clone());
+        let fault = match self.read_stores(replicas, lane, move |view| view.slice(&within, &start, most)).await {
             Err(fault) => fault,
             slice => return slice,
         };
@@ -126,10 +126,17 @@ impl Meta {
         if from == Key::default() && last > GAPS.prefix() {
             return Err(fault);
         }
+        let mut slices = Vec::new();
+        for replica in replicas.chunks(1).filter(|alone| alone[0].store.is_diverting()) {
+            let (prefix, from) = (prefix.clone(), from.clone());
+            slices
+                .push(self.read_stores(replica, lane, move |view| view.diverted_changes(&prefix, &from, most)).await?);
+        }
         if self.live.lock().lost.add(Gap::Keys(from, last.clone())) {
             self.members.shared.news.ring();
         }
-        Ok(Slice { rows: vec![(last, None)], cut_short: true })
+        slices.push(Slice { rows: vec![(last, None)], cut_short: true });
+        Ok(Slice::layered(slices))
     }
 }
 
@@ -181,7 +188,8 @@ impl Cursor<'_> {
                     self.meta.read_stores(&replicas, self.lane, move |view| view.slice(&prefix, &start, step)).await?
                 }
             });
-            let (rows, next) = overlay::merge(slices);
+            let merged = Slice::layered(slices);
+            let (next, rows) = (merged.next_key(), merged.into_live_rows());
             if !self.skips_lost && lost.touches(&self.prefix, &from, next.as_ref()) {
                 return Err(Fault::Corrupt);
             }

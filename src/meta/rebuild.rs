@@ -4,13 +4,13 @@
 //! counts. No store that can still be read goes before one that is whole has taken over.
 
 use super::log::Logs;
-use super::overlay::{Changes, key_after};
+use super::overlay::Changes;
 use super::pages::catch_read_errors;
 use super::recovery::open_store;
 use super::replica::{Replica, remove_file};
 use super::store::{self, Applied, Opening, Store};
 use super::{Key, Meta};
-use crate::disk::{Disk, Fault, Lane, Outcome};
+use crate::disk::{Disk, Fault, Feature, Lane, Outcome};
 use crate::events::{Kind, Level};
 use crate::ids::DiskId;
 use crate::io::{Latch, Volume};
@@ -88,7 +88,7 @@ impl Meta {
         self.heal_those(|replica| replica.tainted.load(Relaxed)).await
     }
 
-    pub(super) async fn heal_those(&self, is_chosen: impl Fn(&Replica) -> bool) -> Outcome {
+    async fn heal_those(&self, is_chosen: impl Fn(&Replica) -> bool) -> Outcome {
         let building = self.building.lock().await;
         let (mut chosen, mut unhealed) = (self.live.lock().replicas.to_vec(), Vec::new());
         chosen.retain(|replica| is_chosen(replica));
@@ -110,6 +110,37 @@ impl Meta {
             self.strike_for_a_sound_one(&disk).await.map_err(|_| fault)?;
         }
         Ok(())
+    }
+
+    /// Lets checkpoints go on past stores that have met a bad page.
+    ///
+    /// A damaged store may have the only good copy of other rows, so it stays until it has a successor. Where none can
+    /// be built, it is opened anew to divert its changes, and if it sticks again, to correct flipped bits too.
+    pub(super) async fn unstick(&self) -> Outcome {
+        let Err(fault) = self.heal_those(|replica| replica.store.is_stuck()).await else { return Ok(()) };
+        let (_building, _stores) = (self.building.lock().await, self.stores.lock().await);
+        let replicas = self.live.lock().replicas.clone();
+        for stuck in replicas.iter().filter(|replica| replica.store.is_stuck()) {
+            let (was_diverting, was_correcting) = (stuck.store.is_diverting(), stuck.store.pages.is_correcting());
+            if was_diverting && was_correcting {
+                return Err(fault);
+            }
+            self.members.start_using(Feature::DivertedChanges).await?;
+            let corrects = was_diverting || was_correcting;
+            let store = open_store(&self.members, &stuck.disk, store::FILE, Opening::Write, corrects);
+            let store = stuck.disk.unless_hung(store).await?;
+            store.start_diverting();
+            self.replace_replica(stuck, stuck.with_store(store));
+            stuck.disk.record(Level::Warning, Kind::Metadata, "keeps its damaged metadata until a new copy fits");
+        }
+        Ok(())
+    }
+
+    /// Does nothing if `old` has been struck meanwhile.
+    fn replace_replica(&self, old: &Arc<Replica>, new: Arc<Replica>) {
+        let live = &mut *self.live.lock();
+        let replace = |replica| if Arc::ptr_eq(replica, old) { &new } else { replica }.clone();
+        live.replicas = live.replicas.iter().map(replace).collect();
     }
 
     /// Takes a disk's replica out of use, unless it is the last. If the others are damaged, it heals them first.
@@ -153,7 +184,8 @@ impl Meta {
         let remove_successor = || commit_on(disk, |folder| remove_file(folder, store::SUCCESSOR));
         remove_successor().await?;
         let built = async {
-            let store = disk.unless_hung(open_store(&self.members, disk, store::SUCCESSOR, Opening::Create)).await?;
+            let store =
+                disk.unless_hung(open_store(&self.members, disk, store::SUCCESSOR, Opening::Create, false)).await?;
             *self.stores.lock().await = Successor::Growing(store.clone());
             self.copy_rows(&store, cancel).await?;
             disk.unless_hung(self.read_through(&store, store::SUCCESSOR, Lane::Foreground)).await?;
@@ -178,7 +210,7 @@ impl Meta {
             }
             let replicas = self.live.lock().replicas.clone();
             let slice = self.salvage(&replicas, Lane::Foreground, Key::default(), from, ROWS_PER_STEP).await?;
-            next = slice.rows.last().filter(|_| slice.cut_short).map(|(key, _)| key_after(key.clone()));
+            next = slice.next_key();
             let (rows, store_there) = (slice.rows.into_iter().filter(|(_, value)| value.is_some()), store.clone());
             commit_on(&store.disk, move |_| store_there.apply(&rows.collect(), None)).await?;
         }
@@ -263,7 +295,7 @@ impl Meta {
         if !self.members.shared.read_only && store.pages.file.is_deferring() {
             return Err(Fault::NoSpace);
         }
-        let (_pinned, twin) = (store.view(), open_store(&self.members, &store.disk, name, Opening::Read).await?);
+        let (_pinned, twin) = (store.view(), open_store(&self.members, &store.disk, name, Opening::Read, false).await?);
         drop(stores);
         let mut next = Some(Key::default());
         while let Some(from) = next {
@@ -271,7 +303,7 @@ impl Meta {
             let read =
                 move |_: &dyn Volume| catch_read_errors(|| twin.view().slice(&Key::default(), &from, ROWS_PER_STEP));
             let slice = store.disk.call(lane, read).await?;
-            next = slice.rows.last().filter(|_| slice.cut_short).map(|(key, _)| key_after(key.clone()));
+            next = slice.next_key();
         }
         Ok(())
     }

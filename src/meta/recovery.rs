@@ -40,9 +40,10 @@ pub(super) async fn open_store(
     disk: &Arc<Disk>,
     name: &'static str,
     opening: Opening,
+    corrects: bool,
 ) -> Outcome<Arc<Store>> {
     let (cache, disk_there) = (cache_size(members), disk.clone());
-    let open = move |folder: &dyn Volume| Store::open(folder, name, disk_there, opening, cache, false).map(Arc::new);
+    let open = move |folder: &dyn Volume| Store::open(folder, name, disk_there, opening, cache, corrects).map(Arc::new);
     disk.commit(Lane::Foreground, open).await
 }
 
@@ -60,7 +61,8 @@ async fn open_replica(members: &Members, disk: &Arc<Disk>, opening: Opening) -> 
         let logs =
             (opening != Opening::Read).then(|| disk_there.retry_on_shortage(|| Logs::open(folder))).transpose()?;
         let applied = store.read_applied()?;
-        let is_tainted = store.pages.is_correcting() || (applied.is_none() && opening != Opening::Create);
+        let is_tainted =
+            store.pages.is_correcting() || store.is_diverting() || (applied.is_none() && opening != Opening::Create);
         let replica = Replica::new(disk_there, Arc::new(store), logs)?;
         replica.tainted.store(is_tainted, std::sync::atomic::Ordering::Relaxed);
         Ok((replica, applied))

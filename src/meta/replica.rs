@@ -18,14 +18,20 @@ pub struct Replica {
     /// It failed a read. It still answers what it can, until a sound one takes its place.
     pub tainted: AtomicBool,
     /// `None` in a read-only pool.
-    logs: Option<Logs>,
+    logs: Option<Arc<Logs>>,
     store_bytes: AtomicU64,
 }
 
 impl Replica {
     pub fn new(disk: Arc<Disk>, store: Arc<Store>, logs: Option<Logs>) -> Result<Arc<Replica>> {
-        let replica = Replica { disk, store, tainted: false.into(), logs, store_bytes: 0.into() };
+        let replica = Replica { disk, store, tainted: false.into(), logs: logs.map(Arc::new), store_bytes: 0.into() };
         replica.measure_store().map(|()| Arc::new(replica))
+    }
+
+    /// The same replica, with its damaged store opened anew.
+    pub fn with_store(&self, store: Arc<Store>) -> Arc<Replica> {
+        let (disk, logs, store_bytes) = (self.disk.clone(), self.logs.clone(), self.store_bytes.load(Relaxed).into());
+        Arc::new(Replica { disk, store, tainted: true.into(), logs, store_bytes })
     }
 
     pub fn remove(folder: &dyn Volume) -> Result<()> {
@@ -40,7 +46,7 @@ impl Replica {
 
     fn count_bytes(&self) {
         self.disk.ledger.lock().metadata_bytes =
-            self.store_bytes.load(Relaxed) + self.logs.as_ref().map_or(0, Logs::bytes);
+            self.store_bytes.load(Relaxed) + self.logs.as_deref().map_or(0, Logs::bytes);
     }
 
     pub fn apply(&self, changes: &Changes, applied: Applied) -> Result<()> {

@@ -3,12 +3,12 @@
 use super::overlay::Changes;
 use super::pages::{Backend, Pages, catch_read_errors};
 use super::records::decode;
+use super::step::{Change, Step};
 use super::tables::APPLIED;
-use super::view::{ROWS, View};
+use super::view::View;
 use crate::disk::Disk;
-use crate::io::{self, Access, BLOCK, Volume};
+use crate::io::{self, Access, Volume};
 use crate::units::KIB;
-use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use redb::{Database, ReadableDatabase};
 use serde::{Deserialize, Serialize};
@@ -47,6 +47,7 @@ pub struct Store {
     /// What it has been given in this session, and has made durable.
     applied: Mutex<Option<Applied>>,
     is_stuck: AtomicBool,
+    is_diverting: AtomicBool,
 }
 
 impl Store {
@@ -77,8 +78,8 @@ impl Store {
         let backend = Backend(pages.clone());
         let database =
             catch_read_errors(|| Ok(Database::builder().set_cache_size(cache).create_with_backend(backend)?))?;
-        let (view, applied, is_stuck) = Default::default();
-        let store = Store { pages, disk, view, database: Some(database), cache, applied, is_stuck };
+        let (view, applied, is_stuck, is_diverting) = Default::default();
+        let store = Store { pages, disk, view, database: Some(database), cache, applied, is_stuck, is_diverting };
         if opening == Opening::Create { store.apply(&Changes::new(), None) } else { store.renew_view() }.map(|()| store)
     }
 
@@ -91,7 +92,8 @@ impl Store {
     }
 
     fn renew_view(&self) -> Result<()> {
-        let view = catch_read_errors(|| Ok(View::new(self.database().begin_read()?.open_table(ROWS)?)))?;
+        let view = catch_read_errors(|| View::of(&self.database().begin_read()?))?;
+        self.is_diverting.fetch_or(view.has_diverted(), SeqCst);
         *self.view.write() = Some(Arc::new(view));
         Ok(())
     }
@@ -104,10 +106,20 @@ impl Store {
         }
     }
 
-    /// A change has met a page that cannot be read. It still answers reads, and takes no more changes: after another
-    /// commit, redb could open it only by reading every page.
+    /// A change has met a page that cannot be read. It still answers reads, and takes no more changes until it is
+    /// opened anew: after another commit, redb could open it only by reading every page.
     pub fn is_stuck(&self) -> bool {
         self.is_stuck.load(SeqCst)
+    }
+
+    /// Has all changes from now on, in later mounts too, go to a table of their own. The rows stay as they are, so a
+    /// bad page among them stops no checkpoint.
+    pub fn start_diverting(&self) {
+        self.is_diverting.store(true, SeqCst);
+    }
+
+    pub fn is_diverting(&self) -> bool {
+        self.is_diverting.load(SeqCst)
     }
 
     /// Commits changes durably, and with `applied`, records that it has every frame up to there.
@@ -118,7 +130,7 @@ impl Store {
         if self.applied.lock().zip(applied).is_some_and(|(held, given)| held.frame >= given.frame) {
             return Ok(());
         }
-        let mut rest = changes.iter().map(|(key, value)| (key.as_slice(), value.as_ref())).peekable();
+        let mut rest = changes.iter().map(|(key, value)| (key.as_slice(), value.as_deref())).peekable();
         loop {
             self.pages.file.resume()?;
             if self.is_stuck() {
@@ -139,30 +151,16 @@ impl Store {
 
     fn commit_some<'a>(
         &self,
-        rest: &mut Peekable<impl Iterator<Item = (&'a [u8], Option<&'a Bytes>)>>,
+        rest: &mut Peekable<impl Iterator<Item = Change<'a>>>,
         applied: Option<Applied>,
     ) -> std::result::Result<(), redb::Error> {
-        let allowed = (self.disk.ledger.lock().usage().free / 8).max(LEAST_STEP) + self.pages.written();
+        let room = (self.disk.ledger.lock().usage().free / 8).max(LEAST_STEP);
+        let step = Step::new(rest, &self.pages, room, self.cache);
+        let applied = applied.map(|applied| APPLIED.row(&(), &applied));
+        let applied = applied.as_ref().map(|(key, value)| (key.as_slice(), &value[..]));
         let mut transaction = self.database().begin_write()?;
         transaction.set_quick_repair(true);
-        let mut rows = transaction.open_table(ROWS)?;
-        // The most that redb may have changed and not yet written. It keeps half of its cache for that.
-        let mut buffered = 0;
-        while self.pages.written() + buffered.min(self.cache as u64 / 2) < allowed
-            && !self.pages.file.is_deferring()
-            && let Some((key, value)) = rest.next()
-        {
-            buffered += 2 * (BLOCK + value.map_or(0, Bytes::len)) as u64;
-            match value {
-                Some(value) => rows.insert(key, &value[..])?,
-                None => rows.remove(key)?,
-            };
-        }
-        if let (None, Some(applied)) = (rest.peek(), applied) {
-            let (key, value) = APPLIED.row(&(), &applied);
-            rows.insert(key.as_slice(), &value[..])?;
-        }
-        drop(rows);
+        if self.is_diverting() { step.divert(&transaction, applied) } else { step.write(&transaction, applied) }?;
         Ok(transaction.commit()?)
     }
 }

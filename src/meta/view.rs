@@ -5,52 +5,97 @@ use super::overlay::{BEYOND_ALL_KEYS, LONGEST_KEY, Slice};
 use super::pages::{BadPage, catch_read_errors};
 use crate::units::MIB;
 use bytes::Bytes;
-use redb::{ReadOnlyTable, ReadableTable, TableDefinition};
+use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition, TableError, Value};
 
 pub const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("rows");
+/// Changes that take precedence over [`ROWS`], in a store that could not make them in place. `None` is a deletion.
+pub const DIVERTED: TableDefinition<&[u8], Option<&[u8]>> = TableDefinition::new("diverted");
 const SLICE_BYTES: usize = 2 * MIB as usize;
 
 type Result<T> = std::result::Result<T, redb::Error>;
+type Rows<V> = ReadOnlyTable<&'static [u8], V>;
 
-pub struct View(ReadOnlyTable<&'static [u8], &'static [u8]>);
+pub struct View {
+    rows: Rows<&'static [u8]>,
+    diverted: Option<Rows<Option<&'static [u8]>>>,
+}
+
+/// The rows of one of redb's tables, from `from` on. It stops short before a page that cannot be read, and fails only
+/// if it gets no row at all.
+fn slice_of<V: Value + 'static>(
+    table: &Rows<V>,
+    (prefix, from, most): (&Key, &Key, usize),
+    copy: impl Fn(V::SelfType<'_>) -> Option<Bytes>,
+) -> Result<Slice> {
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    let cut_short = catch_read_errors(|| {
+        for row in table.range(from.as_slice()..&[BEYOND_ALL_KEYS][..])? {
+            let (key, value) = row?;
+            if !key.value().starts_with(prefix.as_slice()) {
+                break;
+            }
+            let value = copy(value.value());
+            bytes += value.as_ref().map_or(0, Bytes::len);
+            rows.push((Key::default().bytes(key.value()), value));
+            if rows.len() == most || bytes > SLICE_BYTES {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    });
+    match cut_short {
+        Err(error) if rows.is_empty() => Err(redb::Error::Io(error)),
+        cut_short => Ok(Slice { rows, cut_short: cut_short.unwrap_or(true) }),
+    }
+}
 
 impl View {
-    pub fn new(rows: ReadOnlyTable<&'static [u8], &'static [u8]>) -> View {
-        View(rows)
+    pub fn of(transaction: &ReadTransaction) -> Result<View> {
+        let diverted = match transaction.open_table(DIVERTED) {
+            Err(TableError::TableDoesNotExist(_)) => None,
+            table => Some(table?),
+        };
+        Ok(View { rows: transaction.open_table(ROWS)?, diverted })
+    }
+
+    pub fn has_diverted(&self) -> bool {
+        self.diverted.is_some()
     }
 
     pub fn get(&self, key: &Key) -> Result<Option<Bytes>> {
-        Ok(self.0.get(key.as_slice())?.map(|value| Bytes::copy_from_slice(value.value())))
+        if let Some(diverted) = &self.diverted
+            && let Some(change) = diverted.get(key.as_slice())?
+        {
+            return Ok(change.value().map(Bytes::copy_from_slice));
+        }
+        Ok(self.rows.get(key.as_slice())?.map(|value| Bytes::copy_from_slice(value.value())))
     }
 
     /// Stops short before a page that cannot be read, so that another replica can go on from there. It fails only if
-    /// it gets no row at all.
+    /// that page is the first. Deletions that were diverted are in it too.
     pub fn slice(&self, prefix: &Key, from: &Key, most: usize) -> Result<Slice> {
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        let cut_short = catch_read_errors(|| {
-            for row in self.0.range(from.as_slice()..&[BEYOND_ALL_KEYS][..])? {
-                let (key, value) = row?;
-                if !key.value().starts_with(prefix.as_slice()) {
-                    break;
-                }
-                bytes += value.value().len();
-                rows.push((Key::default().bytes(key.value()), Some(Bytes::copy_from_slice(value.value()))));
-                if rows.len() == most || bytes > SLICE_BYTES {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        });
-        match cut_short {
-            Err(error) if rows.is_empty() => Err(redb::Error::Io(error)),
-            cut_short => Ok(Slice { rows, cut_short: cut_short.unwrap_or(true) }),
+        let rows = self.rows_in_place(prefix, from, most)?;
+        if !self.has_diverted() {
+            return Ok(rows);
+        }
+        Ok(Slice::layered(vec![self.diverted_changes(prefix, from, most)?, rows]))
+    }
+
+    fn rows_in_place(&self, prefix: &Key, from: &Key, most: usize) -> Result<Slice> {
+        slice_of(&self.rows, (prefix, from, most), |value| Some(Bytes::copy_from_slice(value)))
+    }
+
+    pub fn diverted_changes(&self, prefix: &Key, from: &Key, most: usize) -> Result<Slice> {
+        match &self.diverted {
+            Some(diverted) => slice_of(diverted, (prefix, from, most), |value| value.map(Bytes::copy_from_slice)),
+            None => Ok(Slice { rows: Vec::new(), cut_short: false }),
         }
     }
 
     /// The last key that is out of reach for the same bad checksum as `from`, or `None` if `from` is within reach.
     /// A disk's error is no such damage, since the disk may answer another time.
     pub fn end_of_damage(&self, from: &Key) -> Result<Option<Key>> {
-        let bad_page_at = |key: &Key| match self.slice(&Key::default(), key, 1) {
+        let bad_page_at = |key: &Key| match self.rows_in_place(&Key::default(), key, 1) {
             Ok(_) => Ok(None),
             Err(redb::Error::Io(error)) if let Some(page) = BadPage::behind(&error) => Ok(Some(page)),
             Err(error) => Err(error),

@@ -143,6 +143,8 @@ pub struct Hardware {
     pub is_neighbour_greedy: bool,
     /// While there is a list, it gets the state before each change to a disk.
     pub crash_points: Option<Vec<State>>,
+    /// Only this many of the latest are kept, since those of large files take much memory.
+    pub most_crash_points: Option<usize>,
     /// Each open file holds a reference.
     pub(super) descriptors: Arc<()>,
     /// The disk and path of each watched directory, the name that it was given, and who listens.
@@ -154,6 +156,7 @@ impl Hardware {
     pub(super) fn note_crash_point(&mut self) {
         if let Some(points) = &mut self.crash_points {
             points.push(self.state.clone());
+            points.drain(..self.most_crash_points.map_or(0, |most| points.len().saturating_sub(most)));
         }
     }
 
