@@ -1,4 +1,4 @@
-//! Names, inodes and the chunk map: an ordered table, replicated on several disks.
+//! Names, inodes and the chunk map: typed tables in one ordered key space, replicated on several disks.
 //!
 //! A change goes to an overlay in memory, from there to a log on every replica's disk, and at a checkpoint into the
 //! store beside each log. Recovery is opening a store and replaying the log.
@@ -41,11 +41,11 @@ mod tables;
 mod transaction;
 mod view;
 
-pub use key::{Key, Row};
+use key::Key;
+
 pub use key_part::{Compound, KeyPart, Name};
 pub use lost::Lost;
-pub use read::Cursor;
-pub use records::{Body, ChunkRecord, Counters, Damage, Entry, Inode, Kind, Listing, Time, decode};
+pub use records::{Body, ChunkRecord, Counters, Damage, Entry, Inode, Kind, Listing, Time};
 pub use recovery::Expected;
 pub use replica::REPLICA_FILES;
 pub use state::Meta;

@@ -45,12 +45,12 @@ impl Lost {
         self.0.iter().filter_map(|gap| if let Gap::Keys(first, last) = gap { Some((first, last)) } else { None })
     }
 
-    pub fn covers(&self, key: &Key) -> bool {
+    pub(super) fn covers(&self, key: &Key) -> bool {
         self.ranges().any(|(first, last)| first <= key && key <= last)
     }
 
     /// Whether a key that starts with `prefix` may be lost, from `from` up to but not including `to`.
-    pub fn touches(&self, prefix: &Key, from: &Key, to: Option<&Key>) -> bool {
+    pub(super) fn touches(&self, prefix: &Key, from: &Key, to: Option<&Key>) -> bool {
         self.ranges().any(|(first, last)| {
             let start = first.max(from);
             start <= last && start.as_slice().starts_with(prefix.as_slice()) && to.is_none_or(|to| start < to)

@@ -6,6 +6,9 @@
 //! After its backend has returned one error, redb refuses every later read of the disk. So a read that would wait, or
 //! that finds damage, unwinds instead, to [`catch_read_errors`]. That relies on redb holding no lock across a read
 //! which unwinding could poison, so its version is pinned.
+//!
+//! The alternative for reads that would wait is to hand every lookup to a thread, which makes one that is in the cache
+//! about eight times slower. Damage would have to unwind even then.
 
 use super::correction::correct;
 use super::deferring::{Change, DeferringFile};

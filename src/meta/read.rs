@@ -3,7 +3,7 @@
 use super::lost::Gap;
 use super::overlay::Slice;
 use super::pages::{catch_read_errors, without_waiting};
-use super::records::{Listing, decode};
+use super::records::Listing;
 use super::replica::Replica;
 use super::tables::{GAPS, LISTINGS};
 use super::view::View;
@@ -11,12 +11,11 @@ use super::{Key, Meta};
 use crate::disk::{Condition, Fault, Lane, Outcome, on_any};
 use crate::ids::Ino;
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 impl Meta {
-    pub async fn get_bytes(&self, key: Key) -> Outcome<Option<Bytes>> {
+    pub(super) async fn get(&self, key: Key) -> Outcome<Option<Bytes>> {
         let (replicas, may_be_lost) = {
             let live = self.live.lock();
             match live.overlay.get(&key) {
@@ -28,20 +27,8 @@ impl Meta {
         if value.is_none() && may_be_lost { Err(Fault::Corrupt) } else { Ok(value) }
     }
 
-    /// Like [`Meta::get`], but a row that is lost counts as absent.
-    pub async fn get_surviving<T: DeserializeOwned>(&self, key: Key) -> Outcome<Option<T>> {
-        match self.get(key.clone()).await {
-            Err(Fault::Corrupt) if self.live.lock().lost.covers(&key) => Ok(None),
-            value => value,
-        }
-    }
-
-    pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Outcome<Option<T>> {
-        self.get_bytes(key).await?.map(|value| decode(&value)).transpose()
-    }
-
     /// The rows whose keys start with `prefix`, in order.
-    pub fn scan(&self, prefix: Key) -> Cursor<'_> {
+    pub(super) fn scan(&self, prefix: Key) -> Cursor<'_> {
         Cursor {
             meta: self,
             from: Some(prefix.clone()),
@@ -141,7 +128,7 @@ impl Meta {
 }
 
 /// A scan in progress. It is no snapshot: it sees every row that exists throughout, and may see others.
-pub struct Cursor<'a> {
+pub(super) struct Cursor<'a> {
     meta: &'a Meta,
     prefix: Key,
     from: Option<Key>,
@@ -197,20 +184,5 @@ impl Cursor<'_> {
             (self.rows, self.step) = (rows.into_iter(), (2 * step).min(Self::LONGEST_STEP));
         }
         Ok(self.rows.next())
-    }
-
-    /// Up to `most` more rows, each turned into something.
-    pub async fn take<T>(&mut self, most: usize, read: impl Fn(&Key, &Bytes) -> Outcome<T>) -> Outcome<Vec<T>> {
-        let mut taken = Vec::new();
-        while taken.len() < most
-            && let Some((key, value)) = self.next().await?
-        {
-            taken.push(read(&key, &value)?);
-        }
-        Ok(taken)
-    }
-
-    pub async fn all<T>(mut self, read: impl Fn(&Key, &Bytes) -> Outcome<T>) -> Outcome<Vec<T>> {
-        self.take(usize::MAX, read).await
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
     postcard::from_bytes(bytes).map_err(|_| Fault::Corrupt)
 }
 

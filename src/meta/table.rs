@@ -1,8 +1,9 @@
 //! Reading and writing one kind of row by its types. Every value is checked as it is loaded.
 
 use super::key_part::{Compound, KeyPart};
+use super::read::Cursor;
 use super::records::{decode, encode};
-use super::{Cursor, Key, Lost, Meta, Transaction};
+use super::{Key, Lost, Meta, Transaction};
 use crate::disk::{Fault, Geometry, Lane, Outcome};
 use bytes::Bytes;
 use serde::Serialize;
@@ -89,7 +90,7 @@ impl<K: KeyPart, V> Table<K, V> {
     }
 
     pub async fn get(&self, meta: &Meta, key: K) -> Outcome<Option<V>> {
-        meta.get_bytes(self.key(&key)).await?.map(|value| self.load(&key, value, meta.geometry)).transpose()
+        meta.get(self.key(&key)).await?.map(|value| self.load(&key, value, meta.geometry)).transpose()
     }
 
     /// Like [`Table::get`], but a row that is lost counts as absent.

@@ -1,6 +1,6 @@
 //! Changes to the table. All that one transaction does reaches the log in one frame.
 
-use super::records::{ChunkRecord, Counters, encode};
+use super::records::{ChunkRecord, Counters};
 use super::state::Live;
 use super::tables::{CHUNKS, CLASS_INDEX, COUNTERS, TALLIES};
 use super::{Key, Lost, Meta};
@@ -8,7 +8,6 @@ use crate::ids::ChunkKey;
 use crate::plan::{Class, Tally};
 use bytes::Bytes;
 use parking_lot::MutexGuard;
-use serde::Serialize;
 use std::collections::BTreeMap;
 
 /// The frame that must be durable for some change to be.
@@ -43,18 +42,6 @@ impl Transaction<'_> {
             self.meta.changed.ring();
         }
         self.live.overlay.set(key, value);
-    }
-
-    pub fn put(&mut self, key: Key, value: &impl Serialize) {
-        self.set(key, Some(encode(value)));
-    }
-
-    pub fn put_bytes(&mut self, key: Key, value: &[u8]) {
-        self.set(key, Some(Bytes::copy_from_slice(value)));
-    }
-
-    pub fn delete(&mut self, key: Key) {
-        self.set(key, None);
     }
 
     /// Covers every change so far.

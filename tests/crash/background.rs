@@ -5,7 +5,7 @@ use crate::support::{CHUNK, Check, Edit, Rig, candidate, disk_name, pattern, sto
 use futures_util::future::{join, maybe_done};
 use keelfs::ids::{ChunkKey, DiskId, Ino};
 use keelfs::io::Backend;
-use keelfs::meta::{ChunkRecord, Row};
+use keelfs::meta::{CHUNKS as CHUNK_RECORDS, ChunkRecord};
 use keelfs::report::{IoMode, WorkKind};
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -43,7 +43,7 @@ fn the_scrub_verifies_only_what_is_due_and_resumes_after_a_restart() -> Check {
     let mut due = BTreeSet::new();
     for (key, record) in rig.chunks()?.into_iter().step_by(2) {
         let mut transaction = rig.pool.meta.begin();
-        transaction.put(Row::Chunk.chunk(key), &ChunkRecord { verified: 1, ..record });
+        CHUNK_RECORDS.put(&mut transaction, key, &ChunkRecord { verified: 1, ..record });
         transaction.count(|counters| counters.oldest_verified = 1);
         due.insert(key);
     }

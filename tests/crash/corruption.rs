@@ -3,11 +3,13 @@
 use crate::sim::{Machine, Part, State};
 use crate::support::{Check, Rig, during, for_seeds, mangle, pattern, require, sample_files, store_sample};
 use fastrand::Rng;
-use keelfs::disk::{Geometry, Head, Header, Label};
+use keelfs::disk::{Fault, Geometry, Head, Header, Label, Outcome};
 use keelfs::file::PackEntry;
 use keelfs::ids::Ino;
-use keelfs::meta::{ChunkRecord, Counters, Entry, Inode, Listing, Row, decode};
+use keelfs::meta::{CHUNKS, ChunkRecord, Counters, Entry, INODES, Inode, KeyPart, LISTINGS, Listing, NAMES, Table};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 const DISKS: usize = 3;
 const PARTS: [Part; 4] = [Part::Label, Part::Chunk, Part::Log, Part::Store];
@@ -119,13 +121,22 @@ fn labels_and_heads_decode_as_written_or_not_at_all() -> Check {
     Ok(())
 }
 
+fn encoded<K: KeyPart, V: Serialize>(rig: &Rig, table: &Table<K, V>) -> Check<Vec<Vec<u8>>> {
+    rig.run(table.scan(&rig.pool.meta).all())?.iter().map(|(_, value)| Ok(postcard::to_stdvec(value)?)).collect()
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
+    postcard::from_bytes(bytes).map_err(|_| Fault::Corrupt)
+}
+
 /// These lie behind checksums, so they need not notice damage, only survive it.
 #[test]
 fn records_and_pack_tables_survive_garbage() -> Check {
     let rig = Rig::open(&Machine::new(crashed_pool()?))?;
     let mut samples = vec![postcard::to_stdvec(&vec![(Ino(7), 5000u32), (Ino(8), 9000)])?];
-    for row in [Row::Chunk, Row::Inode, Row::Listing, Row::Name, Row::Counters] {
-        samples.extend(rig.run(rig.pool.meta.scan(row.key()).all(|_, value| Ok(value.to_vec())))?);
+    samples.push(postcard::to_stdvec(&rig.pool.meta.counters())?);
+    for values in [encoded(&rig, &CHUNKS), encoded(&rig, &INODES), encoded(&rig, &LISTINGS), encoded(&rig, &NAMES)] {
+        samples.extend(values?);
     }
     for_seeds(0..20_000, |seed| {
         let mut bytes = samples[seed as usize % samples.len()].clone();

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use keelfs::disk::DiscoveryError;
 use keelfs::ids::{DiskId, Ino};
 use keelfs::io::{BLOCK, Backend, Host, Workers};
-use keelfs::meta::{Body, Inode, Row};
+use keelfs::meta::{Body, INODES, Inode};
 use keelfs::report::Health;
 use keelfs::store::OpenError;
 use std::sync::Arc;
@@ -100,7 +100,7 @@ fn an_inode_with_an_impossible_length_is_an_error() -> Check {
     rig.run(rig.pool.files.publisher.sync_all())?;
     let inode =
         Inode { body: Body::Inline { len: u32::MAX }, ..rig.run(rig.pool.files.nodes.get(ino))?.attributes().inode };
-    rig.pool.meta.begin().put(Row::Inode.of(ino), &inode);
+    INODES.put(&mut rig.pool.meta.begin(), ino, &inode);
     rig.close()?;
     assert_eq!(Rig::open(&machine)?.write(ino, 0, b"more"), Err(rustix::io::Errno::IO));
     Ok(())

@@ -11,7 +11,7 @@ use keelfs::fs::{self, Changes, Fs, NewNode};
 use keelfs::ids::{ChunkKey, Ino};
 use keelfs::io::{Backend, Host, RealHost, Workers};
 use keelfs::jobs::Jobs;
-use keelfs::meta::{ChunkRecord, Kind, Listing, Row, decode};
+use keelfs::meta::{CHUNKS, ChunkRecord, Kind, Listing};
 use keelfs::plan::DiskSet;
 use keelfs::pool::Pool;
 use keelfs::report::{Health, Verdict};
@@ -193,7 +193,7 @@ impl Rig {
     }
 
     pub fn chunks(&self) -> Outcome<Vec<(ChunkKey, ChunkRecord)>> {
-        self.run(self.pool.meta.scan(Row::Chunk.key()).all(|key, record| Ok((key.last_chunk()?, decode(record)?))))
+        self.run(CHUNKS.scan(&self.pool.meta).all())
     }
 
     /// The simulated disks that are in the pool.
