@@ -5,6 +5,7 @@ mod rig;
 mod subject;
 
 mod absent_disks;
+mod clones;
 mod contents;
 mod copies;
 mod crashes;

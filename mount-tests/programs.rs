@@ -110,3 +110,14 @@ fn cargo_builds_a_program_that_runs() {
     let script = r#"cargo new -q --vcs none hello; cd hello; cargo run -q --offline --target-dir target"#;
     while_chunks_move(|_, dir| assert_eq!(bash(dir, script).ok(), "Hello, world!\n"));
 }
+
+#[test]
+fn fsx_with_clones() {
+    with_fuse(|rig| {
+        let mut pool = rig.pool_on(&rig.dirs(3), &format!("--chunk-size 64K {CAPPED}"));
+        let (config, seed) = (format!("{CONFIG}/fsx-clones.toml"), fastrand::u32(..).to_string());
+        cmd!(format!("{TOOLS}/fsx"), "-N2500", "-S", seed, "-f", config, "-P", rig.root, pool.join("fsx")).ok();
+        assert!(fs::read_to_string(pool.disks[0].join(".keelfs/label.0")).unwrap().contains("clones"));
+        pool.assert_sound();
+    });
+}

@@ -83,6 +83,14 @@ impl BlockSet {
         self
     }
 
+    pub fn and(&self, other: &BlockSet) -> BlockSet {
+        self.clone().without(&self.clone().without(other))
+    }
+
+    pub fn contains(&self, other: &BlockSet) -> bool {
+        other.runs().all(|run| self.gaps(run).is_empty())
+    }
+
     pub fn without(mut self, other: &BlockSet) -> BlockSet {
         other.runs().for_each(|run| self.remove(run));
         self

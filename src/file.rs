@@ -2,9 +2,12 @@
 //!
 //! Each part below owns its state, and holds just the parts that it calls. [`Files::open`] lists them from the bottom up.
 
+mod clone;
 mod cut;
 mod damage;
 mod map;
+mod map_check;
+mod map_mending;
 mod mending;
 mod node;
 mod nodes;
@@ -16,11 +19,15 @@ mod reclaim;
 mod room;
 mod seek;
 mod shape;
+mod slot;
 mod small;
 mod small_bodies;
 mod unpublished;
 mod write;
 
+pub use clone::Span;
+pub use map::FileChunk;
+pub use map_check::check_maps;
 pub use mending::Mending;
 pub use node::{Attributes, Node};
 pub use packs::PackEntry;
@@ -36,6 +43,7 @@ pub struct Files {
     pub damage: Arc<damage::DamageList>,
     pub nodes: Arc<nodes::Nodes>,
     pub unpublished: Arc<unpublished::Unpublished>,
+    pub map: Arc<map::ChunkMap>,
     pub reader: Arc<read::FileReader>,
     pub seeker: Arc<seek::Seeker>,
     pub recheck: Arc<recheck::DamageCheck>,
@@ -45,6 +53,7 @@ pub struct Files {
     pub room: Arc<room::Room>,
     pub writer: Arc<write::FileWriter>,
     pub shaper: Arc<shape::Shaper>,
+    pub cloner: Arc<clone::Cloner>,
 }
 
 impl Files {
@@ -55,18 +64,19 @@ impl Files {
         let nodes = nodes::Nodes::new(cx, &damage);
         let unpublished = unpublished::Unpublished::new();
         let bodies = small_bodies::SmallBodies::new(cx, &store);
-        let map = map::ChunkMap::new(cx);
-        let reader = read::FileReader::new(cx, &store, &damage);
-        let seeker = seek::Seeker::new(cx, &store, &map);
-        let recheck = recheck::DamageCheck::new(cx, &store, &damage, &nodes, &reader);
+        let map = map::ChunkMap::new(cx, &store);
+        let reader = read::FileReader::new(cx, &store, &map, &damage);
+        let seeker = seek::Seeker::new(cx, &map);
+        let recheck = recheck::DamageCheck::new(cx, &store, &map, &damage, &nodes, &reader);
         let packer = packs::Packer::new(cx, &store, &unpublished, &bodies);
-        let publisher = publish::Publisher::new(cx, &store, &damage, &unpublished, &bodies, &packer);
+        let publisher = publish::Publisher::new(cx, &store, &map, &damage, &unpublished, &bodies, &packer);
         let cutter = cut::Cutter::new(cx, &store, &damage, &bodies, &map);
         let reclaimer = reclaim::Reclaimer::new(cx, &store, &nodes, &bodies, &cutter);
-        let room = room::Room::new(cx, &store, &publisher, &reclaimer);
-        let small = small::SmallFiles::new(cx, &store, &unpublished, &reader, &packer);
-        let writer = write::FileWriter::new(cx, &store, &unpublished, &room, &small);
+        let room = room::Room::new(cx, &store, &map, &publisher, &reclaimer);
+        let small = small::SmallFiles::new(cx, &store, &map, &unpublished, &reader, &packer);
+        let writer = write::FileWriter::new(cx, &store, &map, &reader, &unpublished, &room, &small);
         let shaper = shape::Shaper::new(cx, &store, &unpublished, &map, &publisher, &cutter, &room, &small, &writer);
+        let cloner = clone::Cloner::new(cx, &store, &map, &publisher, &room, &small, &writer);
         let weak_packer = Arc::downgrade(&packer);
         cx.memory.spill_small_with(move || _ = weak_packer.upgrade().inspect(packs::Packer::pack_soon));
         Ok(Files {
@@ -74,6 +84,7 @@ impl Files {
             damage,
             nodes,
             unpublished,
+            map,
             reader,
             seeker,
             recheck,
@@ -83,6 +94,7 @@ impl Files {
             room,
             writer,
             shaper,
+            cloner,
         })
     }
 

@@ -45,7 +45,7 @@ use key::Key;
 
 pub use key_part::{Compound, KeyPart, Name};
 pub use lost::Lost;
-pub use records::{Body, ChunkRecord, Counters, Damage, Entry, Inode, Kind, Listing, Time};
+pub use records::{Body, ChunkRecord, Counters, Damage, Entry, Inode, Kind, Listing, Mapping, Reference, Time};
 pub use recovery::Expected;
 pub use replica::REPLICA_FILES;
 pub use state::Meta;

@@ -117,7 +117,7 @@ impl Pool {
         let disks = self.members.disks();
         let writable = disks.iter().filter(|disk| disk.condition().is_writable());
         let removals = join_all(writable.map(|disk| disk.unless_hung(disk.sync_removals())).collect::<Vec<_>>()).await;
-        let _ = self.store.advance_clocks().await;
+        let _ = self.store.clocks.advance().await;
         self.meta.checkpoint().await?;
         let unswept = self.store.garbage.disks();
         let is_tidy = self.files.unpublished.is_empty() && removals.iter().all(Result::is_ok);

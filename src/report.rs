@@ -240,6 +240,8 @@ reports! {
         /// Where in the file it starts.
         pub offset: u64,
         pub bytes: u64,
+        /// A clone uses it too.
+        pub shared: bool,
         pub disks: Vec<Text>,
         /// The chunk file on each of `disks`.
         pub files: Vec<Text>,

@@ -31,6 +31,7 @@ mod read_ahead;
 mod reconcile;
 mod registry;
 mod restorer;
+mod sharing;
 mod space;
 mod stall;
 mod streams;
@@ -41,7 +42,7 @@ mod write_back;
 
 pub use backing::Backing;
 pub use choice::{choose, or_by_block};
-pub use chunk::Chunk;
+pub use chunk::{Chunk, Contents, Flushing};
 pub use context::Context;
 pub use edit::Addition;
 pub use history::History;
@@ -60,11 +61,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const COMMIT_DELAY: Duration = Duration::from_secs(1);
-/// A disk that goes back by less than this, just before a crash, cannot be told from one that has not.
-const CLOCK_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Store {
     pub cx: Arc<Context>,
+    pub clocks: Arc<clocks::Clocks>,
     pub stalls: Arc<stall::Stalls>,
     pub space: Arc<space::Space>,
     pub garbage: Arc<garbage::Garbage>,
@@ -77,6 +77,7 @@ pub struct Store {
     pub backer: Arc<backing::Backer>,
     pub trimmer: Arc<trim::Trimmer>,
     pub editor: Arc<edit::ChunkEditor>,
+    pub sharing: Arc<sharing::Sharing>,
     pub reconciler: Arc<reconcile::Reconciler>,
     pub reader: Arc<read::ChunkReader>,
     pub verifier: Arc<verify::Verifier>,
@@ -88,6 +89,7 @@ pub struct Store {
 
 impl Store {
     pub async fn new(cx: &Arc<Context>, owners: &Arc<dyn Owners>) -> Outcome<Arc<Store>> {
+        let clocks = clocks::Clocks::new(cx);
         let stalls = stall::Stalls::new(cx);
         let space = space::Space::new(cx);
         let garbage = garbage::Garbage::new(cx);
@@ -96,22 +98,25 @@ impl Store {
         let queue = queue::WriteQueue::new(cx);
         let delister = delist::Delister::new(cx, &garbage, &marked, &chunks, &queue);
         let copies = copy_io::CopyIo::new(cx);
-        let writer = write_back::ChunkWriter::new(cx, &stalls, &space, &garbage, &marked, &queue, &delister, &copies);
+        let writer =
+            write_back::ChunkWriter::new(cx, &clocks, &stalls, &space, &garbage, &marked, &queue, &delister, &copies);
         let flusher = flusher::Flusher::new(cx, &stalls, &marked, &chunks, &queue, &writer);
         let backer = backing::Backer::new(cx, &queue, &flusher);
         let trimmer = trim::Trimmer::new(cx, &stalls, &garbage, &chunks, &writer);
         let editor = edit::ChunkEditor::new(cx, &space, &queue, &delister, &writer, &backer, &trimmer);
+        let sharing = sharing::Sharing::new(cx, &stalls, &garbage, &chunks, &editor);
         let reconciler = reconcile::Reconciler::new(cx, &marked, &delister, &copies, &writer, owners);
         let reader = read::ChunkReader::new(cx, &chunks, &queue, &delister, &copies, &writer, &reconciler);
         let verifier = verify::Verifier::new(cx, &chunks, &queue, &copies, &writer, &reader);
         let mover =
             moves::ChunkMover::new(cx, &stalls, &garbage, &chunks, &delister, &copies, &writer, &reader, &verifier);
-        let sweeper = sweep::Sweeper::new(cx, &marked, &chunks, &verifier, owners);
-        let restorer = restorer::Restorer::new(cx, &stalls, &chunks, &delister, &sweeper, owners);
+        let sweeper = sweep::Sweeper::new(cx, &clocks, &marked, &chunks, &verifier, owners);
+        let restorer = restorer::Restorer::new(cx, &clocks, &stalls, &chunks, &delister, &sweeper, owners);
         let read_ahead = read_ahead::ReadAhead::new(cx, &chunks, &reader);
         marked.load().await?;
         Ok(Arc::new(Store {
             cx: cx.clone(),
+            clocks,
             stalls,
             space,
             garbage,
@@ -124,6 +129,7 @@ impl Store {
             backer,
             trimmer,
             editor,
+            sharing,
             reconciler,
             reader,
             verifier,
@@ -161,16 +167,11 @@ impl Store {
             cx.members.shared.news.ring();
         };
         self.cx.repeat(&self.cx, |cx| &cx.meta.changed, COMMIT_DELAY, commit);
-        let advance_clocks = |cx: Arc<Context>| async move { _ = clocks::advance(&cx.members, &cx.meta).await };
-        self.cx.repeat(&self.cx, |cx| &cx.members.shared.chunks_synced, CLOCK_DELAY, advance_clocks);
+        self.clocks.start();
     }
 
     /// Takes a member back into use. It is refused if it has commits that the pool has not.
     pub async fn take_back(&self, member: &Member, found: Found) -> Outcome<bool> {
         open::take_back(&self.cx, member, found).await
-    }
-
-    pub async fn advance_clocks(&self) -> Outcome {
-        clocks::advance(&self.cx.members, &self.cx.meta).await
     }
 }

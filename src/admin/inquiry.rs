@@ -3,6 +3,7 @@
 use super::Error;
 use super::lookup::member_at;
 use crate::disk::{FOLDER, FileName};
+use crate::file::FileChunk;
 use crate::ids::{DiskId, Ino};
 use crate::io::BLOCK;
 use crate::jobs::{holdings, paths};
@@ -50,16 +51,24 @@ impl Inquiry {
         let inode = node.attributes().inode;
         let path_of = |disk: DiskId| pool.members.disk(disk).path();
         let mut chunks = Vec::new();
-        for (key, record) in pool.files.recheck.chunks_of(&node).await? {
-            let (index, bytes) = match inode.body {
-                Body::Packed { len, .. } => (0, len.into()),
-                _ => (key.index, u64::from(record.occupied()) * BLOCK as u64),
+        for FileChunk { slot: index, key, record, blocks } in pool.files.map.chunks_of(&node).await? {
+            let bytes = match inode.body {
+                Body::Packed { len, .. } => len.into(),
+                _ => u64::from(blocks.count()) * BLOCK as u64,
             };
+            let shared = record.references > Some(1);
             let file = |&(disk, serial)| {
                 Text::from_path(path_of(disk).to_path().join(FOLDER).join(FileName { key, serial }.path()))
             };
             let (disks, files) = record.copies.iter().map(|copy| (path_of(copy.0), file(copy))).unzip();
-            chunks.push(ChunkLocation { index, offset: index * pool.geometry.chunk_size(), bytes, disks, files });
+            chunks.push(ChunkLocation {
+                index,
+                offset: index * pool.geometry.chunk_size(),
+                bytes,
+                shared,
+                disks,
+                files,
+            });
         }
         if let Body::Inline { len } = inode.body {
             let disks = pool.meta.replicas().into_iter().map(|(disk, _)| path_of(disk)).collect();

@@ -69,6 +69,9 @@ impl Maintenance {
             set_offline(member.offline).await?;
             return Err(Error::WouldHide(member.path, hidden));
         }
+        // So that an older image cannot come back in its place unnoticed.
+        let _ = pool.store.clocks.advance().await;
+        pool.meta.flush_all().await?;
         pool.meta.drop_replica(member.id).await?;
         disk.detach().await;
         disk.record(Level::Info, Kind::Disk, "is offline");

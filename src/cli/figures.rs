@@ -20,15 +20,6 @@ pub fn gauge(part: u64, whole: u64) -> String {
     format!("[{:.<10}] {percent:5.1}%", "#".repeat((percent / 10.0).round() as usize))
 }
 
-/// Such as `1 disk` or `3 disks`.
-pub fn count(number: u64, noun: &str) -> String {
-    match (number, noun.strip_suffix('y')) {
-        (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{number} {stem}ies"),
-        (_, None) => format!("{number} {noun}s"),
-    }
-}
-
 /// The two largest units of a time, such as `3h 20m`.
 pub fn roughly(seconds: u64) -> String {
     show_duration(Duration::from_secs(seconds)).split(' ').take(2).collect::<Vec<_>>().join(" ")

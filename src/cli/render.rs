@@ -1,9 +1,9 @@
 //! The shorter reports, as lines of text.
 
-use super::figures::{self, WIDTH, count, field, gauge, harmless};
+use super::figures::{self, WIDTH, field, gauge, harmless};
 use crate::report::{Change, Cost, Extraction, Files, Location, Loss, SettingValue, Verdict};
 use crate::text::Text;
-use crate::units::show_size;
+use crate::units::{count, show_size};
 
 const DRY_RUN: &str = "dry run: nothing was changed";
 
@@ -95,7 +95,8 @@ pub fn location(file: &Text, location: &Location) -> Vec<String> {
     let mut lines = vec![format!("{file}: inode {}, {size}, {copies}{place}", location.ino)];
     lines.extend((!location.chunks.is_empty()).then(|| row("CHUNK", "OFFSET", "SIZE", "DISKS")));
     lines.extend(location.chunks.iter().map(|chunk| {
-        let disks = chunk.disks.iter().map(Text::as_str).collect::<Vec<_>>().join(" ");
+        let disks = chunk.disks.iter().map(Text::as_str).collect::<Vec<_>>().join(" ")
+            + if chunk.shared { " (shared)" } else { "" };
         row(&chunk.index.to_string(), &show_size(chunk.offset), &show_size(chunk.bytes), &disks)
     }));
     lines

@@ -1,12 +1,12 @@
 //! The `simulate` command.
 
 use super::error::Error;
-use super::figures::{count, field, percent};
+use super::figures::{field, percent};
 use super::output::Output;
 use super::render;
 use crate::plan::DiskSet;
 use crate::plan::simulate::{self, DiskList, Layout, Outcome, Scenario};
-use crate::units::show_size;
+use crate::units::{count, show_size};
 use std::collections::BTreeMap;
 
 #[derive(clap::Args)]

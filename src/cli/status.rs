@@ -1,9 +1,9 @@
 //! A pool's status as one screen of text.
 
-use super::figures::{self, WIDTH, count, field, gauge};
+use super::figures::{self, WIDTH, field, gauge};
 use crate::report::{Direction, DiskStatus, IoMode, Status};
 use crate::text::Text;
-use crate::units::show_size;
+use crate::units::{count, show_size};
 
 const DAMAGED_FILES_SHOWN: usize = 10;
 

@@ -40,6 +40,9 @@ pub struct Member {
     /// The last frame of the metadata when the pool was first mounted without it.
     #[serde(default)]
     pub left_at: Option<u64>,
+    /// The pool had been unmounted in good order before that mount.
+    #[serde(default)]
+    pub left_clean: bool,
     /// It turned up with frames past `left_at`, so the pool that is mounted went on from an older state than its.
     #[serde(default)]
     pub ahead: bool,

@@ -4,12 +4,12 @@ use super::damage::DamageList;
 use super::map::ChunkMap;
 use super::node::Exclusive;
 use super::small_bodies::SmallBodies;
-use crate::blocks::{BlockSet, Run};
+use crate::blocks::BlockSet;
 use crate::disk::Outcome;
-use crate::ids::ChunkKey;
+
 use crate::io::BLOCK;
 use crate::meta::{Body, Transaction};
-use crate::store::{Chunk, Context, Store};
+use crate::store::{Context, Store};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -44,13 +44,13 @@ impl Cutter {
 
     /// Cuts a file down to `size`.
     pub(super) async fn shrink(self: &Arc<Self>, node: &Exclusive<'_>, size: u64) -> Outcome {
-        let (old_size, is_chunked) = {
+        let (old_size, has_slots) = {
             let state = node.state.lock();
-            (state.size, state.chunk_blocks.is_some())
+            (state.size, state.chunk_blocks.is_some() || state.inode.is_mapped)
         };
         let chunk_size = self.cx.geometry.chunk_size();
-        let indexes = if is_chunked {
-            self.map.chunk_indexes(node, size / chunk_size..u64::MAX, usize::MAX).await?
+        let indexes = if has_slots {
+            self.map.used_slots(node, size / chunk_size..u64::MAX, usize::MAX).await?
         } else {
             Vec::new()
         };
@@ -92,8 +92,7 @@ impl Cutter {
     /// Makes a hole of a range of whole blocks.
     pub(super) async fn hollow(&self, node: &Exclusive<'_>, range: Range<u64>) -> Outcome {
         let chunk_size = self.cx.geometry.chunk_size();
-        let indexes =
-            self.map.chunk_indexes(node, range.start / chunk_size..range.end.div_ceil(chunk_size), usize::MAX);
+        let indexes = self.map.used_slots(node, range.start / chunk_size..range.end.div_ceil(chunk_size), usize::MAX);
         for step in indexes.await?.chunks(CUT_AT_ONCE) {
             self.cut_chunks(node, step, range.clone(), |transaction| node.update(transaction, |_| ())).await?;
             self.cx.meta.admit().await?;
@@ -109,26 +108,23 @@ impl Cutter {
         range: Range<u64>,
         also: impl FnOnce(&mut Transaction<'_>),
     ) -> Outcome {
-        let mut chunks: Vec<(Arc<Chunk>, Run)> = Vec::new();
+        let mut slots = Vec::new();
         for &index in indexes {
             let base = index * self.cx.geometry.chunk_size();
             let block = |at: u64| (at.saturating_sub(base).min(self.cx.geometry.chunk_size()) / BLOCK_BYTES) as u32;
-            chunks.push((
-                self.store.chunks.get(ChunkKey { ino: node.ino, index }).await?,
-                block(range.start)..block(range.end),
-            ));
+            slots.push((self.map.slot(node, index).await?, BlockSet::of(block(range.start)..block(range.end))));
         }
         let mut flushing = Vec::new();
-        for (chunk, run) in &chunks {
-            flushing.push((chunk.flushing().await, run));
+        for (slot, _) in &slots {
+            flushing.push(slot.own.flushing().await);
         }
         let mut transaction = self.cx.meta.begin();
-        for (chunk, run) in &flushing {
-            let (now, recorded) = self.store.editor.cut(&mut transaction, chunk, &BlockSet::of(Run::clone(run)));
-            let state = &mut *node.state.lock();
-            state.chunk_blocks = state.chunk_blocks.map(|blocks| blocks.saturating_sub(now.into()));
-            if let Body::Chunks { blocks } = &mut state.inode.body {
-                *blocks = blocks.saturating_sub(recorded.into());
+        for ((slot, holes), own) in slots.iter().zip(&flushing) {
+            let (state, before) = (&mut *node.state.lock(), slot.count());
+            self.store.editor.cut(&mut transaction, own, holes);
+            state.recount(before, self.map.unshare(&mut transaction, slot, holes, state.inode.copies).count());
+            if state.inode.is_mapped && state.chunk_blocks.is_some() {
+                state.note_moved();
             }
         }
         also(&mut transaction);

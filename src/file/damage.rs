@@ -2,9 +2,9 @@
 
 use super::node::NodeState;
 use crate::blocks::BlockSet;
-use crate::disk::{Lane, Outcome, Pace};
+use crate::disk::{Feature, Lane, Outcome, Pace};
 use crate::ids::{ChunkKey, Ino};
-use crate::meta::{Body, DAMAGED, Damage, INODES, Transaction};
+use crate::meta::{Body, CHUNKS, DAMAGED, Damage, INODES, REFERENCES, Transaction};
 use crate::store::{Context, Owners};
 use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
@@ -28,6 +28,10 @@ impl DamageList {
         let files = DAMAGED.scan(&self.cx.meta).surviving().all().await?;
         self.files.lock().extend(files);
         Ok(())
+    }
+
+    pub fn has(&self, ino: Ino) -> bool {
+        self.of(ino).is_some()
     }
 
     pub(super) fn of(&self, ino: Ino) -> Option<Damage> {
@@ -89,14 +93,32 @@ impl DamageList {
         self.cleared.load(Relaxed)
     }
 
+    /// The files that use some blocks of one chunk. For a pack, that is just [`Ino::PACKS`].
+    pub async fn users(&self, key: ChunkKey, blocks: &BlockSet) -> Outcome<Vec<Ino>> {
+        let meta = &*self.cx.meta;
+        if !self.cx.members.roster().uses(Feature::Clones)
+            || CHUNKS.get_surviving(meta, key).await?.is_none_or(|record| record.references.is_none())
+        {
+            return Ok(vec![key.ino]);
+        }
+        let references = REFERENCES.scan_under(meta, key).surviving().all().await?;
+        let hurt = references.into_iter().filter(|(_, reference)| !reference.blocks.and(blocks).is_empty());
+        Ok(hurt.map(|((_, user), _)| user.ino).collect())
+    }
+
     /// The files that own these blocks. Finding those in packs takes a pass over all inodes.
     pub async fn owners(&self, lost: &BTreeMap<ChunkKey, BlockSet>) -> Outcome<BTreeSet<Ino>> {
-        let mut owners: BTreeSet<_> = lost.keys().map(|key| key.ino).collect();
+        let mut owners = BTreeSet::new();
+        for (key, blocks) in lost {
+            owners.extend(self.users(*key, blocks).await?);
+        }
         if owners.remove(&Ino::PACKS) {
             let mut inodes = INODES.scan(&self.cx.meta).in_lane(Lane::Background(Pace::Unyielding));
             while let Some((ino, inode)) = inodes.next_or_invalid().await? {
-                if let Ok(body @ Body::Packed { pack, .. }) = inode.map(|inode| inode.body)
-                    && lost.get(&ChunkKey { ino: Ino::PACKS, index: pack }).is_some_and(|blocks| hurts(body, blocks))
+                if let Ok(Body::Packed { pack, first, blocks, .. }) = inode.map(|inode| inode.body)
+                    && lost
+                        .get(&ChunkKey { ino: Ino::PACKS, index: pack })
+                        .is_some_and(|lost| lost.touches(first..first + blocks))
                 {
                     owners.insert(ino);
                 }
@@ -113,13 +135,5 @@ impl Owners for DamageList {
             Ok(())
         };
         tell.boxed()
-    }
-}
-
-/// Whether a file with this body has any of the blocks that one of its chunks has lost.
-pub(super) fn hurts(body: Body, lost: &BlockSet) -> bool {
-    match body {
-        Body::Packed { first, blocks, .. } => lost.touches(first..first.saturating_add(blocks)),
-        _ => !lost.is_empty(),
     }
 }

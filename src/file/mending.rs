@@ -7,13 +7,13 @@
 //! changed since. Nothing here removes a chunk file.
 
 use super::node::Node;
-use crate::disk::{Fault, Lane, Outcome, Pace, Roster};
+use crate::disk::{Fault, Feature, Lane, Outcome, Pace, Roster};
 use crate::events::Event;
 use crate::ids::{ChunkKey, Ino};
 use crate::io::BLOCK;
 use crate::meta::{
-    Body, CHUNKS, CLASS_INDEX, DATA, Damage, Entry, INODES, Inode, KeyPart, Kind, LISTINGS, Listing, Meta, NAMES, Name,
-    ORPHANS, Scan, Table, Time, XATTRS,
+    Body, CHUNKS, CLASS_INDEX, DATA, Damage, Entry, INODES, Inode, KeyPart, Kind, LISTINGS, Listing, MAPS, Meta, NAMES,
+    Name, ORPHANS, REFERENCES, Scan, Table, Time, XATTRS,
 };
 use crate::plan::Class;
 use crate::store::Context;
@@ -21,7 +21,7 @@ use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Files;
+use super::{Files, map_mending};
 use crate::plan::Tally;
 
 const LANE: Lane = Lane::Background(Pace::Unyielding);
@@ -61,7 +61,7 @@ impl<'a> Mending<'a> {
         // All gaps must be known before a row that is missing can be told from one that a disk fails to give.
         cx.meta.find_gaps(LANE).await?;
         let lost = cx.meta.lost();
-        if CHUNKS.may_have_lost_rows(&lost) {
+        if CHUNKS.may_have_lost_rows(&lost) || (mending.has_clones() && MAPS.may_have_lost_rows(&lost)) {
             let keep = |roster: &mut Roster| roster.members.iter_mut().for_each(|it| it.keeps_unlisted = true);
             if cx.is_read_only() { cx.members.amend_before_session(keep) } else { cx.members.change(keep).await? }
         }
@@ -103,6 +103,9 @@ impl<'a> Mending<'a> {
         while let Some(key) = self.next(&mut rows).await? {
             while !self.mend_index(&key).await? {}
         }
+        if self.has_clones() {
+            self.mend_shares().await?;
+        }
         let mut rows = self.scan(&CHUNKS);
         while let Some(key) = self.next(&mut rows).await? {
             while !self.mend_chunk(key).await? {}
@@ -130,6 +133,43 @@ impl<'a> Mending<'a> {
         Ok(())
     }
 
+    fn has_clones(&self) -> bool {
+        self.cx.members.roster().uses(Feature::Clones)
+    }
+
+    async fn mend_shares(&self) -> Outcome {
+        let mut rows = self.scan(&REFERENCES);
+        while let Some(key) = self.next(&mut rows).await? {
+            while !map_mending::mend_reference(self.meta, key).await? {}
+        }
+        let mut rows = self.scan(&MAPS);
+        while let Some(id) = self.next(&mut rows).await? {
+            let copies = self.inode(id.ino).await?.map_or(self.most_copies(), |node| node.read(|inode| inode.copies));
+            while !map_mending::mend_map(self.files, self.meta, id, copies).await? {}
+        }
+        let mut rows = self.scan(&CHUNKS);
+        while let Some(key) = self.next(&mut rows).await? {
+            while key.ino != Ino::PACKS && !map_mending::mend_count(self.files, self.meta, key).await? {}
+        }
+        // Only now can a file that has lost its inode be measured.
+        let mut rows = self.scan(&MAPS);
+        while let Some(id) = self.next(&mut rows).await? {
+            let node = loop {
+                if let Some(node) = self.inode_or_stand_in(id.ino, Kind::File, self.meta.version()).await? {
+                    break node;
+                }
+            };
+            if !node.read(|inode| inode.is_mapped) {
+                node.update(&mut self.meta.begin(), |inode| inode.is_mapped = true);
+            }
+        }
+        Ok(())
+    }
+
+    fn most_copies(&self) -> u8 {
+        self.meta.census().iter().map(|(class, _)| class.wanted).max().unwrap_or(1)
+    }
+
     async fn inode(&self, ino: Ino) -> Outcome<Option<Arc<Node>>> {
         if INODES.get_surviving(self.meta, ino).await?.is_some() {
             return self
@@ -152,9 +192,18 @@ impl<'a> Mending<'a> {
         }
         let (blocks, end) = self.chunks_of(ino).await?;
         let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let copies = self.meta.census().iter().map(|(class, _)| class.wanted).max().unwrap_or(1);
-        let blank =
-            Inode { kind, uid, gid, copies, links: 1, permissions: 0o600, parent: Ino::ROOT, ..Inode::default() };
+        let (copies, is_mapped) = (self.most_copies(), self.has_clones());
+        let blank = Inode {
+            kind,
+            uid,
+            gid,
+            copies,
+            is_mapped,
+            links: 1,
+            permissions: 0o600,
+            parent: Ino::ROOT,
+            ..Inode::default()
+        };
         let inode = match kind {
             Kind::Directory => Inode { links: 2, permissions: 0o700, ..blank },
             Kind::File if blocks > 0 => Inode { body: Body::Chunks { blocks }, size: end, ..blank },
@@ -171,13 +220,8 @@ impl<'a> Mending<'a> {
 
     /// The blocks that a file's chunks occupy, and where its data ends.
     async fn chunks_of(&self, ino: Ino) -> Outcome<(u64, u64)> {
-        let (mut rows, mut blocks, mut end) = (CHUNKS.scan_under(self.meta, ino).surviving(), 0, 0);
-        while let Some((key, record)) = rows.next().await? {
-            blocks += u64::from(record.occupied());
-            let start = key.index.saturating_mul(self.cx.geometry.chunk_size());
-            end = start.saturating_add(u64::from(record.blocks.end()) * BLOCK as u64);
-        }
-        Ok((blocks, end))
+        let (blocks, end) = map_mending::measure(self.meta, ino, self.cx.geometry.blocks()).await?;
+        Ok((blocks, end.saturating_mul(BLOCK as u64).min(i64::MAX as u64)))
     }
 
     // Each of the following returns `false` if the table changed under it, and it is to be called again.
@@ -199,14 +243,14 @@ impl<'a> Mending<'a> {
         Ok(true)
     }
 
-    /// A record must be in its class's index, and have an owner that is in chunks.
+    /// A record must be in its class's index, and unless it is shared, have an owner that is in chunks.
     async fn mend_chunk(&mut self, key: ChunkKey) -> Outcome<bool> {
         let version = self.meta.version();
         let Some(record) = CHUNKS.get_surviving(self.meta, key).await? else {
             return Ok(true);
         };
         let (class, bytes) = (record.class(), record.footprint(self.cx.geometry));
-        if key.ino != Ino::PACKS {
+        if key.ino != Ino::PACKS && record.references.is_none() {
             let Some(owner) = self.inode_or_stand_in(key.ino, Kind::File, version).await? else { return Ok(false) };
             if owner.read(|inode| inode.body.chunk_blocks().is_none()) {
                 let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };

@@ -68,12 +68,13 @@ pub(super) struct NodeState {
     pub size: u64,
     /// The occupied blocks, if the contents are in chunks.
     pub chunk_blocks: Option<u64>,
-    /// Chunks changed since they were last published.
+    /// Its own chunks that have changed since they were last published, by slot.
     pub touched: BTreeMap<u64, Arc<Chunk>>,
     /// Some were taken out of `touched`, and are being synced.
     pub is_publishing: bool,
     pub small: Option<Small>,
-    /// Counts changes to a small file. Contents older than `stored_version` must not be stored.
+    /// Counts changes to a small file. Contents older than `stored_version` must not be stored, and a read during
+    /// which that has changed starts again.
     pub version: u64,
     pub stored_version: u64,
     pub last_placed: DiskSet,
@@ -107,6 +108,20 @@ impl NodeState {
     pub fn touch(&mut self) {
         self.inode.modified = Time::now();
         (self.inode.changed, self.unlogged) = (self.inode.modified, true);
+    }
+
+    /// Some of its bytes are no longer where a read that is under way may look for them.
+    pub fn note_moved(&mut self) {
+        self.version += 1;
+        self.stored_version = self.version;
+    }
+
+    /// A slot has gone from occupying `before` blocks to `after`, each as [`super::slot::Slot::count`] gives them.
+    pub fn recount(&mut self, before: [u64; 2], after: [u64; 2]) {
+        self.chunk_blocks = self.chunk_blocks.map(|blocks| (blocks + after[0]).saturating_sub(before[0]));
+        if let Body::Chunks { blocks } = &mut self.inode.body {
+            *blocks = (*blocks + after[1]).saturating_sub(before[1]);
+        }
     }
 
     pub fn has_unstored_data(&self) -> bool {

@@ -4,15 +4,17 @@
 //! that it was never given.
 
 use super::damage::DamageList;
-use super::node::{Node, NodeState};
+use super::map::ChunkMap;
+use super::node::{Exclusive, Node, NodeState, Writing};
 use super::packs::{Packer, TINY};
+use super::slot::Slot;
 use super::small_bodies::SmallBodies;
 use super::unpublished::Unpublished;
 use crate::disk::{Fault, Outcome};
 use crate::ids::Ino;
 use crate::io::finish_all;
 use crate::meta::{Body, Damage, Kind, Stamp, Transaction};
-use crate::store::{Chunk, Context, Goal, Store};
+use crate::store::{Chunk, Contents, Context, Goal, Store};
 use futures_util::future::join;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,9 +24,16 @@ const FILES_AT_ONCE: usize = 256;
 /// This, the delay of a commit and the time that the disks take make the five seconds within which all is durable.
 const PUBLISH_DELAY: Duration = Duration::from_secs(2);
 
+/// A file in chunks as it was at one moment.
+struct Version {
+    size: u64,
+    chunks: Vec<Contents>,
+}
+
 pub struct Publisher {
     cx: Arc<Context>,
     store: Arc<Store>,
+    map: Arc<ChunkMap>,
     damage: Arc<DamageList>,
     unpublished: Arc<Unpublished>,
     bodies: Arc<SmallBodies>,
@@ -35,6 +44,7 @@ impl Publisher {
     pub fn new(
         cx: &Arc<Context>,
         store: &Arc<Store>,
+        map: &Arc<ChunkMap>,
         damage: &Arc<DamageList>,
         unpublished: &Arc<Unpublished>,
         bodies: &Arc<SmallBodies>,
@@ -43,6 +53,7 @@ impl Publisher {
         Arc::new(Self {
             cx: cx.clone(),
             store: store.clone(),
+            map: map.clone(),
             damage: damage.clone(),
             unpublished: unpublished.clone(),
             bodies: bodies.clone(),
@@ -122,30 +133,52 @@ impl Publisher {
     /// durable before it.
     pub async fn publish(self: &Arc<Self>, node: &Arc<Node>, data_only: bool) -> Outcome<Stamp> {
         let _publishing = node.publishing().await;
-        let writing = node.writing().await;
-        let (size, candidates) = {
-            let mut transaction = self.cx.meta.begin();
-            let state = &mut *node.state.lock();
-            state.failure.map_or(Ok(()), Err)?;
-            if state.chunk_blocks.is_none() {
-                self.publish_small(&mut transaction, node.ino, state, data_only);
-                return Ok(state.stamp);
-            }
-            state.is_publishing = !state.touched.is_empty();
-            (state.size, std::mem::take(&mut state.touched).into_values().map(Chunk::contents).collect::<Vec<_>>())
-        };
-        drop(writing);
+        let version = self.take_version(&node.writing().await, data_only)?;
+        self.record(node, version, data_only).await
+    }
 
-        let syncs: Vec<_> =
-            candidates.iter().map(|candidate| self.store.writer.write_back(&candidate.chunk, Goal::Durable)).collect();
-        let synced = finish_all(syncs, CHUNKS_AT_ONCE).await;
+    /// Like [`Publisher::publish`], but no write can come between, so the records then have all of the file.
+    pub(super) async fn publish_exclusively(&self, node: &Exclusive<'_>) -> Outcome {
+        self.record(node, self.take_version(node, true)?, true).await.map(drop)
+    }
+
+    /// `None` for a small file, which has no chunks to sync and is logged at once.
+    fn take_version(&self, node: &Writing<'_>, data_only: bool) -> Outcome<Option<Version>> {
+        let mut transaction = self.cx.meta.begin();
+        let state = &mut *node.state.lock();
+        state.failure.map_or(Ok(()), Err)?;
+        if state.chunk_blocks.is_none() {
+            self.publish_small(&mut transaction, node.ino, state, data_only);
+            return Ok(None);
+        }
+        state.is_publishing = !state.touched.is_empty();
+        let chunks = std::mem::take(&mut state.touched).into_values().map(Chunk::contents).collect();
+        Ok(Some(Version { size: state.size, chunks }))
+    }
+
+    /// Returns the slot of each chunk.
+    async fn sync_chunks(&self, node: &Node, chunks: &[Contents]) -> Outcome<Vec<Slot>> {
+        let syncs: Vec<_> = chunks.iter().map(|it| self.store.writer.write_back(&it.chunk, Goal::Durable)).collect();
+        finish_all(syncs, CHUNKS_AT_ONCE).await?;
+        let mut slots = Vec::new();
+        for contents in chunks {
+            slots.push(self.map.slot(node, contents.chunk.key.slot()).await?);
+        }
+        Ok(slots)
+    }
+
+    async fn record(&self, node: &Arc<Node>, version: Option<Version>, data_only: bool) -> Outcome<Stamp> {
+        let Some(Version { size, chunks }) = version else { return Ok(node.state.lock().stamp) };
+        let synced = self.sync_chunks(node, &chunks).await;
         node.state.lock().is_publishing = false;
-        if let Err(fault) = synced {
-            {
-                let mut transaction = self.cx.meta.begin();
-                let state = &mut *node.state.lock();
-                state.failure = candidates.iter().find_map(|candidate| candidate.chunk.failure());
-                state.touched.extend(candidates.into_iter().map(|it| (it.chunk.key.index, it.chunk)));
+        let mut transaction = self.cx.meta.begin();
+        let state = &mut *node.state.lock();
+        let slots = match synced {
+            Ok(slots) => slots,
+            Err(fault) => {
+                state.failure = chunks.iter().find_map(|contents| contents.chunk.failure());
+                // A write may have given a slot another chunk since, where the old one was blank.
+                chunks.into_iter().for_each(|it| _ = state.touched.entry(it.chunk.key.slot()).or_insert(it.chunk));
                 match state.failure {
                     Some(_) => self.damage.record(&mut transaction, node.ino, Damage::Dropped),
                     None => {
@@ -153,18 +186,19 @@ impl Publisher {
                         self.unpublished.add(node);
                     }
                 }
+                return Err(fault);
             }
-            return Err(fault);
-        }
-
-        let mut transaction = self.cx.meta.begin();
-        let state = &mut *node.state.lock();
+        };
         self.damage.note_stored(&mut transaction, node.ino, state);
         let mut blocks = state.inode.body.chunk_blocks().unwrap_or(0);
-        for candidate in candidates {
-            let (before, after) = candidate.record(&mut transaction);
-            blocks = (blocks + u64::from(after)).saturating_sub(before.into());
-            state.stamp = state.stamp.max(candidate.chunk.stamp());
+        for (contents, slot) in chunks.iter().zip(slots).filter(|(contents, _)| !contents.is_empty()) {
+            let [_, before] = slot.count();
+            contents.record(&mut transaction);
+            blocks = (blocks + slot.count()[1]).saturating_sub(before);
+            if slot.shares.iter().any(|share| !share.blocks.and(&contents.blocks).is_empty()) {
+                self.map.unshare(&mut transaction, &slot, &contents.blocks, state.inode.copies);
+            }
+            state.stamp = state.stamp.max(contents.chunk.stamp());
         }
         let changed = (state.inode.size, state.inode.body) != (size, Body::Chunks { blocks });
         self.bodies.replace_body(&mut transaction, node.ino, state, Body::Chunks { blocks });

@@ -1,12 +1,14 @@
 //! Reading a file, wherever its bytes are.
 
 use super::damage::DamageList;
+use super::map::ChunkMap;
 use super::node::Node;
+use crate::blocks::Run;
 use crate::disk::{Fault, Geometry, Outcome};
-use crate::ids::{ChunkKey, Ino};
+use crate::ids::{ChunkKey, Ino, SlotId};
 use crate::io::{BLOCK, Pieces};
-use crate::meta::{Body, DATA};
-use crate::store::{Context, Store};
+use crate::meta::{Body, DATA, MAPS};
+use crate::store::{Chunk, Context, Store};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use std::ops::Range;
@@ -15,12 +17,13 @@ use std::sync::Arc;
 pub struct FileReader {
     cx: Arc<Context>,
     store: Arc<Store>,
+    map: Arc<ChunkMap>,
     damage: Arc<DamageList>,
 }
 
 impl FileReader {
-    pub fn new(cx: &Arc<Context>, store: &Arc<Store>, damage: &Arc<DamageList>) -> Arc<Self> {
-        Arc::new(Self { cx: cx.clone(), store: store.clone(), damage: damage.clone() })
+    pub fn new(cx: &Arc<Context>, store: &Arc<Store>, map: &Arc<ChunkMap>, damage: &Arc<DamageList>) -> Arc<Self> {
+        Arc::new(Self { cx: cx.clone(), store: store.clone(), map: map.clone(), damage: damage.clone() })
     }
 
     /// Up to `len` bytes; fewer only at the end of the file.
@@ -30,13 +33,8 @@ impl FileReader {
                 let state = &mut *node.state.lock();
                 let range = offset.min(state.size)..offset.saturating_add(len as u64).min(state.size);
                 if state.chunk_blocks.is_some() && !range.is_empty() {
-                    for (index, bytes) in self.cx.geometry.spans(self.store.read_ahead.notice_read(
-                        &mut state.streams,
-                        &range,
-                        state.size,
-                    )) {
-                        self.store.read_ahead.fetch_segments(ChunkKey { ino: node.ino, index }, bytes);
-                    }
+                    let ahead = self.store.read_ahead.notice_read(&mut state.streams, &range, state.size);
+                    self.fetch_ahead(node.ino, state.inode.is_mapped, ahead);
                 }
                 let body = state.chunk_blocks.map_or(state.inode.body, |blocks| Body::Chunks { blocks });
                 let part = |bytes: &[u8]| Bytes::copy_from_slice(&bytes[clip(&range, bytes.len())]);
@@ -51,11 +49,11 @@ impl FileReader {
             };
             let read = match (small, body) {
                 (Some(bytes), _) => return Ok(padded(bytes.into(), &range)),
-                _ if has_lost_holes && Box::pin(self.has_hole(node.ino, range.clone())).await? => Err(Fault::Corrupt),
-                (None, Body::Chunks { .. }) => self.read_chunks(node.ino, range.clone(), size).await,
+                _ if has_lost_holes && Box::pin(self.has_hole(node, range.clone())).await? => Err(Fault::Corrupt),
+                (None, Body::Chunks { .. }) => self.read_chunks(node, range.clone(), size).await,
                 (None, _) => self.read_small(node.ino, body, &range).await,
             };
-            // A small file's old place may have been given up meanwhile.
+            // The place that it was read from may have been given up meanwhile.
             if node.state.lock().stored_version == version {
                 if read.as_ref().is_err_and(|fault| !fault.is_shortage()) {
                     self.damage.note(node.ino);
@@ -65,26 +63,79 @@ impl FileReader {
         }
     }
 
-    async fn has_hole(&self, ino: Ino, range: Range<u64>) -> Outcome<bool> {
-        for (index, bytes) in self.cx.geometry.spans(range) {
-            let chunk = self.store.chunks.get(ChunkKey { ino, index }).await?;
-            if !chunk.has_all(Geometry::covering(&bytes)) {
+    fn fetch_ahead(self: &Arc<Self>, ino: Ino, is_mapped: bool, range: Range<u64>) {
+        for (slot, bytes) in self.cx.geometry.spans(range) {
+            if !is_mapped {
+                self.store.read_ahead.fetch_segments(ChunkKey::in_generation(ino, slot, 0), bytes);
+                continue;
+            }
+            let this = self.clone();
+            self.cx.workers.spawn(async move {
+                let Ok(slot) = this.map.mapped_slot(SlotId { ino, slot }).await else { return };
+                let own = (!slot.is_own_blank()).then_some(&slot.own);
+                for chunk in slot.shares.iter().map(|share| &share.chunk).chain(own) {
+                    this.store.read_ahead.fetch_segments(chunk.key, bytes.clone());
+                }
+            });
+        }
+    }
+
+    async fn has_hole(&self, node: &Node, range: Range<u64>) -> Outcome<bool> {
+        for (slot, bytes) in self.cx.geometry.spans(range) {
+            if !self.map.slot(node, slot).await?.blocks().gaps(Geometry::covering(&bytes)).is_empty() {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    async fn read_chunks(self: &Arc<Self>, ino: Ino, range: Range<u64>, size: u64) -> Outcome<Pieces> {
-        let read = |(index, bytes)| self.store.read_ahead.read_span(ChunkKey { ino, index }, bytes, range.end == size);
+    /// Reads from one slot. `is_last` ends a stream.
+    pub(super) async fn read_slot(
+        &self,
+        node: &Node,
+        slot: u64,
+        bytes: Range<usize>,
+        is_last: bool,
+    ) -> Outcome<Pieces> {
+        if node.read(|inode| inode.is_mapped) {
+            return Box::pin(self.read_mapped(SlotId { ino: node.ino, slot }, bytes, is_last)).await;
+        }
+        self.store.read_ahead.read_span(ChunkKey::in_generation(node.ino, slot, 0), bytes, is_last).await
+    }
+
+    async fn read_mapped(&self, id: SlotId, bytes: Range<usize>, is_last: bool) -> Outcome<Pieces> {
+        loop {
+            let slot = self.map.mapped_slot(id).await?;
+            let sources = slot.sources(Geometry::covering(&bytes));
+            let read = async |(run, share): &(Run, Option<&Arc<Chunk>>)| {
+                let part = bytes.start.max(run.start as usize * BLOCK)..bytes.end.min(run.end as usize * BLOCK);
+                let key = share.unwrap_or(&slot.own).key;
+                let data = self.store.read_ahead.read_span(key, part.clone(), is_last && part.end == bytes.end).await;
+                // A share has no holes, so one there means that a record was lost.
+                if share.is_none_or(|chunk| chunk.has_all(run.clone())) { data } else { Err(Fault::Corrupt) }
+            };
+            let parts = join_all(sources.iter().map(read).collect::<Vec<_>>()).await;
+            // Blocks that a write has replaced meanwhile may have been freed under the read.
+            let now = MAPS.get(&self.cx.meta, id).await?.unwrap_or_default();
+            let is_still_shared = |(run, share): &(Run, Option<&Arc<Chunk>>)| {
+                share.is_none_or(|chunk| {
+                    now.shares.iter().any(|(key, it)| *key == chunk.key && it.gaps(run.clone()).is_empty())
+                })
+            };
+            if sources.iter().all(is_still_shared) {
+                return concatenate(parts);
+            }
+        }
+    }
+
+    async fn read_chunks(self: &Arc<Self>, node: &Node, range: Range<u64>, size: u64) -> Outcome<Pieces> {
+        let read = |(slot, bytes)| self.read_slot(node, slot, bytes, range.end == size);
         let mut spans = self.cx.geometry.spans(range.clone());
         match (spans.next(), spans.next()) {
             (Some(only), None) => read(only).await,
             _ => {
                 // All run to their end, since one may be recovering its chunk after a crash.
-                let spans = join_all(self.cx.geometry.spans(range.clone()).map(read).collect::<Vec<_>>()).await;
-                let spans = spans.into_iter().collect::<Outcome<Vec<_>>>()?;
-                Ok(spans.iter().flat_map(Pieces::iter).cloned().collect())
+                concatenate(join_all(self.cx.geometry.spans(range.clone()).map(read).collect::<Vec<_>>()).await)
             }
         }
     }
@@ -113,6 +164,10 @@ impl FileReader {
             Body::Empty | Body::Chunks { .. } => Ok(Pieces::default()),
         }
     }
+}
+
+fn concatenate(parts: Vec<Outcome<Pieces>>) -> Outcome<Pieces> {
+    Ok(parts.into_iter().collect::<Outcome<Vec<_>>>()?.iter().flat_map(Pieces::iter).cloned().collect())
 }
 
 fn clip(range: &Range<u64>, len: usize) -> Range<usize> {

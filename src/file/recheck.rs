@@ -1,18 +1,20 @@
 //! Reading damaged files again, to see whether they have come right.
 
-use super::damage::{DamageList, hurts};
-use super::node::Node;
+use super::damage::DamageList;
+use super::map::ChunkMap;
+use crate::meta::{Body, Damage};
+
 use super::nodes::Nodes;
 use super::read::FileReader;
 use crate::disk::{Fault, Lane, Outcome};
-use crate::ids::{ChunkKey, Ino};
-use crate::meta::{Body, CHUNKS, ChunkRecord, Damage};
+
 use crate::store::{Context, Store};
 use std::sync::Arc;
 
 pub struct DamageCheck {
     cx: Arc<Context>,
     store: Arc<Store>,
+    map: Arc<ChunkMap>,
     damage: Arc<DamageList>,
     nodes: Arc<Nodes>,
     reader: Arc<FileReader>,
@@ -22,6 +24,7 @@ impl DamageCheck {
     pub fn new(
         cx: &Arc<Context>,
         store: &Arc<Store>,
+        map: &Arc<ChunkMap>,
         damage: &Arc<DamageList>,
         nodes: &Arc<Nodes>,
         reader: &Arc<FileReader>,
@@ -29,6 +32,7 @@ impl DamageCheck {
         Arc::new(Self {
             cx: cx.clone(),
             store: store.clone(),
+            map: map.clone(),
             damage: damage.clone(),
             nodes: nodes.clone(),
             reader: reader.clone(),
@@ -48,8 +52,8 @@ impl DamageCheck {
             };
             let mut is_whole = node.state.lock().failure.is_none();
             let body = node.read(|inode| inode.body);
-            for (key, _) in self.chunks_of(&node).await? {
-                is_whole &= !hurts(body, &self.store.verifier.verify(key, lane).await?.lost);
+            for chunk in self.map.chunks_of(&node).await? {
+                is_whole &= self.store.verifier.verify(chunk.key, lane).await?.lost.and(&chunk.blocks).is_empty();
             }
             if let Body::Inline { .. } | Body::Packed { .. } = body {
                 is_whole = is_whole && self.reader.read_small(ino, body, &(0..u64::MAX)).await.is_ok();
@@ -60,14 +64,5 @@ impl DamageCheck {
             }
         }
         Ok(())
-    }
-
-    /// The recorded chunks that hold a file's bytes.
-    pub async fn chunks_of(&self, node: &Node) -> Outcome<Vec<(ChunkKey, ChunkRecord)>> {
-        if let Body::Packed { pack, .. } = node.read(|inode| inode.body) {
-            let key = ChunkKey { ino: Ino::PACKS, index: pack };
-            return Ok(CHUNKS.get(&self.cx.meta, key).await?.map(|record| (key, record)).into_iter().collect());
-        }
-        CHUNKS.scan_under(&self.cx.meta, node.ino).all().await
     }
 }

@@ -54,6 +54,7 @@ impl Reclaimer {
         let orphans = ORPHANS.scan(&self.cx.meta).surviving().all_keys().await?;
         *self.orphans.lock() = orphans;
         self.bodies.resume().await?;
+        self.store.sharing.resume().await?;
         self.store.trimmer.resume().await?;
         self.store.garbage.due.ring();
         Ok(())
@@ -68,7 +69,12 @@ impl Reclaimer {
     pub async fn reclaim(self: &Arc<Self>, deadline: Option<Instant>) -> Outcome {
         let _reclaiming = self.reclaiming.lock().await;
         loop {
-            let is_done = [self.reap_some().await, self.bodies.vacate_all().await, self.store.trimmer.trim_all().await];
+            let is_done = [
+                self.reap_some().await,
+                self.bodies.vacate_all().await,
+                self.store.sharing.free_unused().await,
+                self.store.trimmer.trim_all().await,
+            ];
             let is_short = is_done.contains(&false);
             if is_short {
                 self.store.garbage.due.ring();

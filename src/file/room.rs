@@ -1,11 +1,12 @@
 //! What a writer does that lacks memory or space. Data that a disk has refused comes first: until it has been written,
 //! new writes are refused.
 
+use super::map::ChunkMap;
 use super::node::Node;
 use super::publish::Publisher;
 use super::reclaim::Reclaimer;
 use crate::disk::{Condition, Fault, Lane, Outcome};
-use crate::ids::ChunkKey;
+
 use crate::io::{self, until};
 use crate::store::{Context, Order, Store};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 pub struct Room {
     cx: Arc<Context>,
     store: Arc<Store>,
+    map: Arc<ChunkMap>,
     publisher: Arc<Publisher>,
     reclaimer: Arc<Reclaimer>,
     retrying: async_lock::Mutex<()>,
@@ -27,12 +29,14 @@ impl Room {
     pub fn new(
         cx: &Arc<Context>,
         store: &Arc<Store>,
+        map: &Arc<ChunkMap>,
         publisher: &Arc<Publisher>,
         reclaimer: &Arc<Reclaimer>,
     ) -> Arc<Self> {
         Arc::new(Self {
             cx: cx.clone(),
             store: store.clone(),
+            map: map.clone(),
             publisher: publisher.clone(),
             reclaimer: reclaimer.clone(),
             retrying: Default::default(),
@@ -106,24 +110,24 @@ impl Room {
     pub(super) async fn making_room<F: Future<Output = Outcome>>(
         self: &Arc<Self>,
         node: &Arc<Node>,
-        key: ChunkKey,
+        slot: Option<u64>,
         work: impl Fn() -> F,
     ) -> Outcome {
         let mut attempt = 0;
         loop {
             match work().await {
-                Err(Fault::NoSpace) if self.make_room(node, key, attempt).await => attempt += 1,
+                Err(Fault::NoSpace) if self.make_room(node, slot, attempt).await => attempt += 1,
                 outcome => return outcome,
             }
         }
     }
 
-    /// Called when a write to a chunk lacks room, with no lock held. Returns whether to try it again.
-    pub(super) async fn make_room(self: &Arc<Self>, node: &Arc<Node>, key: ChunkKey, attempt: u32) -> bool {
+    /// Called when a write to a slot lacks room, with no lock held. Returns whether to try it again.
+    pub(super) async fn make_room(self: &Arc<Self>, node: &Arc<Node>, slot: Option<u64>, attempt: u32) -> bool {
         let recently_freed = self.store.garbage.is_freeing();
         match attempt {
             0 => {}
-            1 if self.relocate(node, key).await.is_ok() => return true,
+            1 if self.relocate(node, slot).await.is_ok() => return true,
             1..=LOOKS_FOR_FREED_SPACE if recently_freed => io::sleep(Duration::from_millis(25) * attempt).await,
             _ => return false,
         }
@@ -132,11 +136,12 @@ impl Room {
     }
 
     /// Takes a chunk that cannot grow where it is to disks where it can.
-    async fn relocate(self: &Arc<Self>, node: &Arc<Node>, key: ChunkKey) -> Outcome {
-        let from = self.store.chunks.get(key).await?.record().ok_or(Fault::NoSpace)?.class();
+    async fn relocate(self: &Arc<Self>, node: &Arc<Node>, slot: Option<u64>) -> Outcome {
+        let chunk = self.map.slot(node, slot.ok_or(Fault::NoSpace)?).await?.own;
+        let from = chunk.record().ok_or(Fault::NoSpace)?.class();
         let to = self.store.space.choose_disks(&node.placing(self.cx.geometry), &[])?;
         let order = Order { from, to, lane: Lane::Foreground, salvage: false, cancel: Arc::default() };
-        let staged = self.store.mover.stage(key, &order).await?.ok_or(Fault::NoSpace)?;
+        let staged = self.store.mover.stage(chunk.key, &order).await?.ok_or(Fault::NoSpace)?;
         self.store.mover.switch(vec![staged]).await.into_iter().try_for_each(|(_, outcome)| outcome)?;
         self.store.garbage.collect(None).await
     }

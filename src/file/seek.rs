@@ -3,9 +3,9 @@
 use super::map::ChunkMap;
 use super::node::Node;
 use crate::disk::Outcome;
-use crate::ids::ChunkKey;
+
 use crate::io::BLOCK;
-use crate::store::{Context, Store};
+use crate::store::Context;
 use std::sync::Arc;
 
 const BLOCK_BYTES: u64 = BLOCK as u64;
@@ -18,13 +18,13 @@ pub enum Seek {
 
 pub struct Seeker {
     cx: Arc<Context>,
-    store: Arc<Store>,
+
     map: Arc<ChunkMap>,
 }
 
 impl Seeker {
-    pub fn new(cx: &Arc<Context>, store: &Arc<Store>, map: &Arc<ChunkMap>) -> Arc<Self> {
-        Arc::new(Self { cx: cx.clone(), store: store.clone(), map: map.clone() })
+    pub fn new(cx: &Arc<Context>, map: &Arc<ChunkMap>) -> Arc<Self> {
+        Arc::new(Self { cx: cx.clone(), map: map.clone() })
     }
 
     /// Where the next data or hole starts, at `offset` or after. `None` at the end of the file, or with no more data.
@@ -51,14 +51,16 @@ impl Seeker {
         loop {
             let mut index = offset / chunk_size;
             if target == Seek::Data {
-                let Some(&next) = self.map.chunk_indexes(node, index..u64::MAX, 1).await?.first() else {
+                let Some(&next) = self.map.used_slots(node, index..u64::MAX, 1).await?.first() else {
                     return Ok(None);
                 };
                 (index, offset) = (next, offset.max(next * chunk_size));
             }
-            let chunk = self.store.chunks.get(ChunkKey { ino: node.ino, index }).await?;
-            let (blocks, rest) =
-                (chunk.blocks(), (offset % chunk_size / BLOCK_BYTES) as u32..self.cx.geometry.blocks());
+
+            let (blocks, rest) = (
+                self.map.slot(node, index).await?.blocks(),
+                (offset % chunk_size / BLOCK_BYTES) as u32..self.cx.geometry.blocks(),
+            );
             let candidates = if target == Seek::Data { blocks.within(rest) } else { blocks.gaps(rest) };
             if let Some(run) = candidates.runs().next() {
                 return Ok(Some(offset.max(index * chunk_size + u64::from(run.start) * BLOCK_BYTES)));

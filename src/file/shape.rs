@@ -99,11 +99,11 @@ impl Shaper {
     pub async fn allocate(self: &Arc<Self>, node: &Arc<Node>, range: Range<u64>, extend: bool) -> Outcome {
         self.cx.meta.admit().await?;
         self.room.refuse_while_starved().await?;
-        let key = |index| ChunkKey { ino: node.ino, index };
-        self.room.making_room(node, key(u64::MAX), || async { self.could_hold(node, &range) }).await?;
+
+        self.room.making_room(node, None, || async { self.could_hold(node, &range) }).await?;
         for (done, (index, bytes)) in self.cx.geometry.spans(range.clone()).enumerate() {
             self.room
-                .making_room(node, key(index), || self.reserve_span(node, key(index), Geometry::covering(&bytes)))
+                .making_room(node, Some(index), || self.reserve_span(node, index, Geometry::covering(&bytes)))
                 .await?;
             if (done + 1) % RESERVE_AT_ONCE == 0 {
                 self.publisher.publish(node, false).await?;
@@ -127,13 +127,14 @@ impl Shaper {
             .require_room(attributes.inode.copies, (range.end - range.start).saturating_sub(attributes.occupied))
     }
 
-    async fn reserve_span(self: &Arc<Self>, node: &Arc<Node>, key: ChunkKey, run: Run) -> Outcome {
+    async fn reserve_span(self: &Arc<Self>, node: &Arc<Node>, index: u64, run: Run) -> Outcome {
         let node = &node.writing().await;
         self.small.move_to_chunks(node).await?;
-        let chunk = self.store.chunks.get(key).await?;
+        let slot = self.map.slot_to_write(node, index).await?;
+        let (shared, chunk) = (slot.count_shared(run.clone()), slot.own);
         self.store.reader.prepare(&chunk, Lane::Foreground).await?;
         let added = self.store.editor.reserve(&chunk, run, &node.placing(self.cx.geometry)).await?;
-        self.unpublished.add_chunk(node, &mut node.state.lock(), &chunk, added);
+        self.unpublished.add_chunk(node, &mut node.state.lock(), &chunk, added.saturating_sub(shared));
         Ok(())
     }
 
@@ -147,10 +148,12 @@ impl Shaper {
             let differs = pack.record().is_none_or(|record| record.wanted != copies);
             return if differs { self.small.edit_small(node, 0, &[]).await } else { Ok(()) };
         }
-        for index in self.map.chunk_indexes(node, 0..u64::MAX, usize::MAX).await? {
+        for index in self.map.used_slots(node, 0..u64::MAX, usize::MAX).await? {
             self.cx.meta.admit().await?;
-            let chunk = self.store.chunks.get(ChunkKey { ino: node.ino, index }).await?;
-            chunk.set_wanted(&mut self.cx.meta.begin(), copies);
+            let slot = self.map.slot(node, index).await?;
+            let mut transaction = self.cx.meta.begin();
+            slot.own.set_wanted(&mut transaction, copies);
+            self.map.replace(&mut transaction, &slot, slot.clone(), copies);
         }
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! Changing a small file, which is held whole in memory until it is packed or outgrows that.
 
+use super::map::ChunkMap;
 use super::node::{Small, Writing};
 use super::packs::Packer;
 use super::read::FileReader;
 use super::unpublished::Unpublished;
 use crate::disk::{Lane, Outcome};
-use crate::ids::ChunkKey;
+
 use crate::io::{BLOCK, Buffer};
 use crate::store::{Addition, Context, Store};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 pub struct SmallFiles {
     cx: Arc<Context>,
     store: Arc<Store>,
+    map: Arc<ChunkMap>,
     unpublished: Arc<Unpublished>,
     reader: Arc<FileReader>,
     packer: Arc<Packer>,
@@ -22,6 +24,7 @@ impl SmallFiles {
     pub fn new(
         cx: &Arc<Context>,
         store: &Arc<Store>,
+        map: &Arc<ChunkMap>,
         unpublished: &Arc<Unpublished>,
         reader: &Arc<FileReader>,
         packer: &Arc<Packer>,
@@ -29,6 +32,7 @@ impl SmallFiles {
         Arc::new(Self {
             cx: cx.clone(),
             store: store.clone(),
+            map: map.clone(),
             unpublished: unpublished.clone(),
             reader: reader.clone(),
             packer: packer.clone(),
@@ -92,7 +96,7 @@ impl SmallFiles {
         let contents = self.small_contents(node).await?;
         let mut first = None;
         if !contents.is_empty() {
-            let chunk = self.store.chunks.get(ChunkKey { ino: node.ino, index: 0 }).await?;
+            let chunk = self.map.slot_to_write(node, 0).await?.own;
             self.store.reader.prepare(&chunk, Lane::Foreground).await?;
             let buffer = Buffer::copy_of(&contents);
             let (weight, placing) = (buffer.capacity(), node.placing(self.cx.geometry));
@@ -110,8 +114,8 @@ impl SmallFiles {
             first = Some((chunk, added));
         }
         let state = &mut *node.state.lock();
-        state.version += 1;
-        (state.small, state.chunk_blocks, state.stored_version) = (None, Some(0), state.version);
+        (state.small, state.chunk_blocks) = (None, Some(0));
+        state.note_moved();
         match first {
             Some((chunk, added)) => self.unpublished.add_chunk(node, state, &chunk, added),
             None => self.unpublished.add(node),

@@ -37,7 +37,7 @@ impl Unpublished {
     /// A chunk of the file has been written or reserved, and has gained `added` blocks.
     pub(super) fn add_chunk(&self, node: &Arc<Node>, state: &mut NodeState, chunk: &Arc<Chunk>, added: u32) {
         state.chunk_blocks = Some(state.chunk_blocks.unwrap_or(0) + u64::from(added));
-        if state.touched.insert(chunk.key.index, chunk.clone()).is_none() {
+        if state.touched.insert(chunk.key.slot(), chunk.clone()).is_none() {
             state.last_placed = chunk.disks();
             self.add(node);
         }

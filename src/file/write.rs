@@ -1,11 +1,13 @@
 //! Writing to a file. A write returns once it is in memory and its disks have promised the room.
 
+use super::map::ChunkMap;
 use super::node::{Node, Writing};
+use super::read::FileReader;
 use super::room::Room;
 use super::small::SmallFiles;
 use super::unpublished::Unpublished;
 use crate::disk::{Fault, Geometry, Lane, Outcome};
-use crate::ids::ChunkKey;
+
 use crate::io::{BLOCK, Buffer};
 use crate::store::{Context, Goal, Store};
 use smallvec::SmallVec;
@@ -54,6 +56,8 @@ type Refusal = (Fault, Option<Incoming>);
 pub struct FileWriter {
     cx: Arc<Context>,
     store: Arc<Store>,
+    map: Arc<ChunkMap>,
+    reader: Arc<FileReader>,
     unpublished: Arc<Unpublished>,
     room: Arc<Room>,
     small: Arc<SmallFiles>,
@@ -63,6 +67,8 @@ impl FileWriter {
     pub fn new(
         cx: &Arc<Context>,
         store: &Arc<Store>,
+        map: &Arc<ChunkMap>,
+        reader: &Arc<FileReader>,
         unpublished: &Arc<Unpublished>,
         room: &Arc<Room>,
         small: &Arc<SmallFiles>,
@@ -70,6 +76,8 @@ impl FileWriter {
         Arc::new(Self {
             cx: cx.clone(),
             store: store.clone(),
+            map: map.clone(),
+            reader: reader.clone(),
             unpublished: unpublished.clone(),
             room: room.clone(),
             small: small.clone(),
@@ -97,10 +105,10 @@ impl FileWriter {
     }
 
     async fn write_piece(self: &Arc<Self>, node: &Arc<Node>, mut piece: Incoming) -> Outcome {
-        let key = ChunkKey { ino: node.ino, index: piece.offset / self.cx.geometry.chunk_size() };
+        let slot = piece.offset / self.cx.geometry.chunk_size();
         if node.state.lock().chunk_blocks.is_some() {
             // Before the file's lock, so that writers to different chunks wait for their heads together.
-            let chunk = self.store.chunks.get(key).await?;
+            let chunk = self.map.slot(node, slot).await?.own;
             self.store.reader.prepare(&chunk, Lane::Foreground).await?;
             chunk.wait_while_hung().await;
         }
@@ -109,7 +117,11 @@ impl FileWriter {
             let outcome = self.write_locked(&node.writing().await, piece).await;
             piece = match outcome {
                 Ok(()) => break,
-                Err((Fault::NoSpace, Some(piece))) if Box::pin(self.room.make_room(node, key, attempt)).await => piece,
+                Err((Fault::NoSpace, Some(piece)))
+                    if Box::pin(self.room.make_room(node, Some(slot), attempt)).await =>
+                {
+                    piece
+                }
                 Err((fault, _)) => return Err(fault),
             };
         }
@@ -154,16 +166,16 @@ impl FileWriter {
         let (start, lead) = ((offset % chunk_size) as usize, offset as usize % BLOCK);
         let run = Geometry::covering(&(start..start + len));
         let ready = async {
-            let chunk = self.store.chunks.get(ChunkKey { ino: node.ino, index: offset / chunk_size }).await?;
-            self.store.reader.prepare(&chunk, Lane::Foreground).await?;
+            let slot = self.map.slot_to_write(node, offset / chunk_size).await?;
+            self.store.reader.prepare(&slot.own, Lane::Foreground).await?;
             for edge in [0..lead, lead + len..buffer.len()].into_iter().filter(|edge| !edge.is_empty()) {
-                let old =
-                    self.store.reader.read_bytes(&chunk, start - lead + edge.start..start - lead + edge.end).await?;
+                let bytes = start - lead + edge.start..start - lead + edge.end;
+                let old = self.reader.read_slot(node, slot.id.slot, bytes, false).await?;
                 buffer[edge].copy_from_slice(&old.to_vec());
             }
-            Ok(chunk)
+            Ok((slot.count_shared(run.clone()), slot.own))
         };
-        let chunk = ready.await.map_err(|fault| (fault, None))?;
+        let (shared, chunk) = ready.await.map_err(|fault| (fault, None))?;
 
         let weight = self.store.flusher.weight_of(&chunk, run.start, buffer.capacity());
         let data = self.cx.memory.hold(buffer, weight);
@@ -171,7 +183,7 @@ impl FileWriter {
         let addition = self.store.editor.addition(run.start, &data, &placing);
         let added = self.store.editor.accept(&chunk, addition, data.clone(), start + len).await;
         let added = added.map_err(|fault| (fault, Some(Incoming::new(offset, &data[lead..][..len]))))?;
-        self.unpublished.add_chunk(node, &mut node.state.lock(), &chunk, added);
+        self.unpublished.add_chunk(node, &mut node.state.lock(), &chunk, added.saturating_sub(shared));
         if (start + len) as u64 == chunk_size {
             self.store.writer.write_back_soon(chunk, Goal::Written);
         }
@@ -192,11 +204,7 @@ impl FileWriter {
         range: std::ops::Range<u64>,
     ) -> Outcome {
         let Some((index, bytes)) = self.cx.geometry.spans(range.clone()).next() else { return Ok(()) };
-        let old = self
-            .store
-            .reader
-            .read_bytes(&self.store.chunks.get(ChunkKey { ino: node.ino, index }).await?, bytes.clone())
-            .await?;
+        let old = self.reader.read_slot(node, index, bytes.clone(), false).await?;
         if old.iter().all(|piece| piece.iter().all(|byte| *byte == 0)) {
             return Ok(());
         }

@@ -2,7 +2,8 @@
 
 use super::protection::{require_extensible, require_unprotected};
 use super::{Fs, LARGEST_FILE, LONGEST_TARGET, Result};
-use crate::file::{Incoming, Node, Seek};
+use crate::disk::Fault;
+use crate::file::{Incoming, Node, Seek, Span};
 use crate::ids::Ino;
 use crate::io::{Pieces, begin_change};
 use crate::meta::Kind;
@@ -98,7 +99,7 @@ impl Fs {
         self.pool.files.seeker.seek(&*self.file(ino).await?, offset, target).await?.ok_or(Errno::NXIO)
     }
 
-    /// Returns the bytes copied. A hole that lands past the target's end stays a hole.
+    /// Returns the bytes copied. Whole chunks are shared, and a hole that lands past the target's end stays a hole.
     pub async fn copy(&self, from: (Ino, u64), to: (Ino, u64), len: u64, clear_set_ids: bool) -> Result<u64> {
         let (source, target) = (self.file(from.0).await?, self.file(to.0).await?);
         let len = len.min(source.attributes().inode.size.saturating_sub(from.1));
@@ -118,7 +119,14 @@ impl Fs {
         Ok(done)
     }
 
-    async fn copy_step(&self, source: &Node, from: u64, target: &Arc<Node>, to: u64, len: u64) -> Result<u64> {
+    async fn copy_step(&self, source: &Arc<Node>, from: u64, target: &Arc<Node>, to: u64, len: u64) -> Result<u64> {
+        // A damaged file is read, so that the copy meets the error.
+        if !self.pool.files.damage.has(source.ino) {
+            match self.pool.files.cloner.clone_some(source, target, Span { from, to, len }).await {
+                Ok(0) | Err(Fault::NoSpace) => {}
+                cloned => return Ok(cloned?),
+            }
+        }
         let attributes = source.attributes();
         let mut len = len.min(if attributes.occupied < attributes.inode.size { u64::MAX } else { COPY_STEP });
         if attributes.occupied < attributes.inode.size && to >= target.attributes().inode.size {
@@ -130,7 +138,9 @@ impl Fs {
             }
             len = self.pool.files.seeker.seek(source, from, Seek::Hole).await?.map_or(len, |hole| len.min(hole - from));
         }
-        let data = self.pool.files.reader.read(source, from, len.min(COPY_STEP) as usize).await?;
+        // The next slot may be shared again.
+        let to_border = self.pool.geometry.chunk_size() - from % self.pool.geometry.chunk_size();
+        let data = self.pool.files.reader.read(source, from, len.min(COPY_STEP).min(to_border) as usize).await?;
         let mut done = 0;
         for piece in data.iter() {
             let written =

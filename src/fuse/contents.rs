@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 /// The kernel does not tell whether the target of a copy was opened with `O_SYNC`. It honours that when it copies by
-/// itself, so it is left the copies that are shorter than this. Beside a longer one, a commit costs little.
+/// itself, so it is left the copies that are shorter than this and than a chunk. A longer one is committed.
 const LEAST_COPY: u64 = 8 << 20;
 /// Bounds the wait for queued writes while some mapping is dirtied without a pause.
 const QUEUED_WRITES: Duration = Duration::from_secs(1);
@@ -118,7 +118,8 @@ pub async fn take_back(server: &Server, ino: Ino, ranges: Vec<Range<u64>>) {
 }
 
 pub async fn copy(server: &Server, from: (Ino, u64), to: (Ino, u64), len: u64, pid: u32) -> Result<u64> {
-    if len.min(server.fs.attributes(from.0).await?.inode.size.saturating_sub(from.1)) < LEAST_COPY {
+    let least = LEAST_COPY.min(server.fs.pool.geometry.chunk_size());
+    if len.min(server.fs.attributes(from.0).await?.inode.size.saturating_sub(from.1)) < least {
         return Err(Errno::OPNOTSUPP);
     }
     let clear_set_ids = privileges::before_change(&server.fs, to.0, pid).await?;

@@ -6,7 +6,7 @@ use crate::ids::{ChunkKey, DiskId, Ino};
 use crate::meta::{CLASS_INDEX, Scan};
 use crate::plan::{Class, CopyState, Risk, Standing, Tally, difference, risk};
 use crate::pool::Pool;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 fn disks_with(pool: &Pool, standing: Standing) -> Vec<DiskId> {
     let roster = pool.members.roster();
@@ -64,21 +64,19 @@ pub fn classes_only_on(pool: &Pool, disks: &[DiskId]) -> Vec<(Class, Tally)> {
 
 /// The files that would lose data with these disks, in rising order.
 pub async fn files_only_on(pool: &Pool, disks: &[DiskId]) -> Outcome<Vec<Ino>> {
-    let (mut files, mut packs) = (Vec::new(), BTreeMap::new());
+    let (mut files, mut packs, whole) = (BTreeSet::new(), BTreeMap::new(), BlockSet::of(0..pool.geometry.blocks()));
     for (class, _) in classes_only_on(pool, disks) {
         let mut chunks = chunks_in(pool, class);
         while let Some((_, key)) = chunks.next_key().await? {
             if key.ino == Ino::PACKS {
-                packs.insert(key, BlockSet::of(0..pool.geometry.blocks()));
-            } else if files.last() != Some(&key.ino) {
-                files.push(key.ino);
+                packs.insert(key, whole.clone());
+            } else {
+                files.extend(pool.files.damage.users(key, &whole).await?);
             }
         }
     }
     files.extend(pool.files.damage.owners(&packs).await?);
-    files.sort_unstable();
-    files.dedup();
-    Ok(files)
+    Ok(files.into_iter().collect())
 }
 
 /// The chunks of a class, in file order.

@@ -1,7 +1,7 @@
 //! The types that keys are made of. Numbers are big-endian, so rows sort by their parts from left to right.
 
 use super::Key;
-use crate::ids::{ChunkKey, DiskId, Ino};
+use crate::ids::{ChunkKey, DiskId, Ino, SlotId};
 use crate::plan::Class;
 use smallvec::SmallVec;
 use std::ops::Deref;
@@ -113,6 +113,20 @@ impl KeyPart for ChunkKey {
 }
 
 impl Compound for ChunkKey {
+    type First = Ino;
+}
+
+impl KeyPart for SlotId {
+    fn append_to(&self, key: Key) -> Key {
+        (self.ino, self.slot).append_to(key)
+    }
+
+    fn take_from(bytes: &mut &[u8]) -> Option<SlotId> {
+        KeyPart::take_from(bytes).map(|(ino, slot)| SlotId { ino, slot })
+    }
+}
+
+impl Compound for SlotId {
     type First = Ino;
 }
 

@@ -4,7 +4,7 @@
 
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Geometry, Outcome};
-use crate::ids::{DiskId, Ino, Serial};
+use crate::ids::{ChunkKey, DiskId, Ino, Serial};
 use crate::plan::{Class, DiskSet};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -121,6 +121,9 @@ pub struct Inode {
     /// As `chattr` sets them, with the kernel's `FS_*_FL` values.
     #[serde(deserialize_with = "or_default")]
     pub flags: u32,
+    /// It has been the source or the target of a clone, so its slots may have a [`Mapping`].
+    #[serde(deserialize_with = "or_default")]
+    pub is_mapped: bool,
 }
 
 impl Inode {
@@ -190,6 +193,25 @@ pub struct ChunkRecord {
     pub verified: u64,
     /// For a pack, the files that still live in it.
     pub tenants: u32,
+    /// For a chunk that is frozen because it has been shared, how many [`Reference`]s it has.
+    #[serde(deserialize_with = "or_default")]
+    pub references: Option<u32>,
+}
+
+/// Where a slot's blocks are, if not simply in the chunk of generation 0 that is named after it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mapping {
+    /// Of the slot's own chunk, which takes all its writes.
+    pub generation: u16,
+    /// Frozen chunks, and the blocks that the slot has from each. No two give it the same block.
+    pub shares: Vec<(ChunkKey, BlockSet)>,
+}
+
+/// One slot's use of a frozen chunk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reference {
+    pub blocks: BlockSet,
+    pub copies: u8,
 }
 
 impl ChunkRecord {
@@ -230,8 +252,8 @@ mod tests {
         let inode = Inode { flags: 0x10, ..Inode::born_now() };
         let bytes = encode(&inode);
         assert_eq!(decode(&bytes), Ok(inode.clone()));
-        assert_eq!(decode(&bytes[..bytes.len() - 1]), Ok(Inode { flags: 0, ..inode }));
-        assert_eq!(decode::<Inode>(&bytes[..bytes.len() - 2]), Err(Fault::Corrupt));
+        assert_eq!(decode(&bytes[..bytes.len() - 2]), Ok(Inode { flags: 0, ..inode }));
+        assert_eq!(decode::<Inode>(&bytes[..bytes.len() - 3]), Err(Fault::Corrupt));
     }
 
     #[test]

@@ -128,6 +128,11 @@ impl<K: KeyPart, V> Table<K, V> {
         Scan { table: self, geometry: meta.geometry, rows: meta.scan(first.append_to(self.prefix())) }
     }
 
+    /// Whether this row was on a page that is lost.
+    pub fn has_lost_row(&self, lost: &Lost, key: K) -> bool {
+        lost.covers(&self.key(&key))
+    }
+
     /// Whether any of its rows, or any change to one, may be among what is lost.
     pub fn may_have_lost_rows(&self, lost: &Lost) -> bool {
         lost.has_frames() || lost.touches(&self.prefix(), &self.prefix(), None)

@@ -2,12 +2,12 @@
 
 use super::key_part::Name;
 use super::lost::Gap;
-use super::records::{ChunkRecord, Counters, Damage, Entry, Inode, Listing, decode, encode};
+use super::records::{ChunkRecord, Counters, Damage, Entry, Inode, Listing, Mapping, Reference, decode, encode};
 use super::store::Applied;
 use super::table::Table;
 use crate::disk::ErrorCounts;
 use crate::events::Event;
-use crate::ids::{ChunkKey, DiskId, Ino, Serial};
+use crate::ids::{ChunkKey, DiskId, Ino, Serial, SlotId};
 use crate::plan::Class;
 use bytes::Bytes;
 
@@ -38,6 +38,10 @@ pub static FREED: Table<(u64, u32), u32> = Table::new(b"F")
 
 pub(super) static COUNTERS: Table<(), Counters> = Table::new(b"G");
 
+/// The slots that use frozen chunks, or whose own chunk is not of generation 0.
+pub static MAPS: Table<SlotId, Mapping> = Table::new(b"H")
+    .valid_if(|_, mapping: &Mapping, geometry| mapping.shares.iter().all(|(_, it)| it.end() <= geometry.blocks()));
+
 pub static INODES: Table<Ino, Inode> = Table::new(b"I").valid_if(|_, inode, geometry| Inode::is_valid(inode, geometry));
 
 /// The chunks of each class → the bytes of one copy.
@@ -58,8 +62,15 @@ pub static ORPHANS: Table<Ino, ()> = Table::new(b"O");
 /// The time that each disk's clock has reached.
 pub static CLOCKS: Table<DiskId, Serial> = Table::new(b"P");
 
+/// Frozen chunks of which some slot has stopped using some blocks.
+pub static RELEASED: Table<ChunkKey, ()> = Table::new(b"Q");
+
 /// Chunks whose files hold blocks that the record no longer lists.
 pub static TRIMS: Table<ChunkKey, ()> = Table::new(b"R");
+
+/// The other way round from [`MAPS`]: the slots that use each frozen chunk.
+pub static REFERENCES: Table<(ChunkKey, SlotId), Reference> =
+    Table::new(b"S").valid_if(|_, reference: &Reference, geometry| reference.blocks.end() <= geometry.blocks());
 
 /// The number of chunks in each class, and the bytes of one copy of each.
 pub(super) static TALLIES: Table<Class, (u64, u64)> = Table::new(b"T");

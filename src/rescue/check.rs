@@ -2,6 +2,7 @@
 
 use super::Error;
 use crate::disk::{Lane, Outcome, Pace};
+use crate::file::check_maps;
 use crate::ids::Ino;
 use crate::jobs::{Assessment, Jobs, describe_damaged_replica, is_out};
 use crate::meta::{Entry, INODES, LISTINGS, Listing, Meta, NAMES};
@@ -24,13 +25,14 @@ pub async fn check(jobs: &Jobs, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<
     if before.chunks.at_risk > 0 {
         verdict.faults.push(format!("{} chunks lack a copy.", before.chunks.at_risk));
     }
-    let broken_names = check_names(&jobs.pool.meta).await?;
+    let meta = &jobs.pool.meta;
+    let mismatches = [check_names(meta).await?, check_maps(meta, FAULTS_TOLD).await?].concat();
     if !jobs.pool.is_read_only() {
         jobs.catch_up().await?;
         let after = assess(jobs).await;
-        verdict.mended &= broken_names.is_empty() && (after.health != Health::Degraded || !after.lacks_redundancy);
+        verdict.mended &= mismatches.is_empty() && (after.health != Health::Degraded || !after.lacks_redundancy);
     }
-    verdict.faults.extend(broken_names);
+    verdict.faults.extend(mismatches);
     Ok(verdict)
 }
 

@@ -2,6 +2,7 @@
 
 use super::Error;
 use super::skipped::Skipped;
+use crate::disk::Feature;
 use crate::disk::{self, Disk, FileName, Geometry, Head, Lane, Members, Outcome, Shared, block_sum};
 use crate::file::PackEntry;
 use crate::ids::{ChunkKey, Ino};
@@ -184,6 +185,9 @@ pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -
         "Names, and files of up to 1 KiB, were in the metadata and are lost. A missing last chunk cannot be noticed."
             .into(),
     );
+    if members.roster().uses(Feature::Clones) {
+        report.notes.push("What a clone shared is only in the file that it was first written to.".into());
+    }
     Ok(report)
 }
 
@@ -213,9 +217,10 @@ fn write_out(
             .unwrap_or(Salvage { bytes: Vec::new(), blocks: vec![Block::Lost] });
         if key.ino == Ino::PACKS {
             destination.put_tenants(&salvage);
-        } else if let Some(base) = key.index.checked_mul(geometry.chunk_size()) {
-            destination.put(key.ino, Some(key.index), salvage.blocks.contains(&Block::Lost), |file| {
-                file.set_len(base.saturating_add(salvage.bytes.len() as u64))?;
+        } else if let Some(base) = key.slot().checked_mul(geometry.chunk_size()) {
+            destination.put(key.ino, Some(key.slot()), salvage.blocks.contains(&Block::Lost), |file| {
+                // A later generation lies over an earlier one, and may be shorter.
+                file.set_len(base.saturating_add(salvage.bytes.len() as u64).max(file.metadata()?.len()))?;
                 write_good(file, base, &salvage)
             });
         }

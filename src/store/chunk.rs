@@ -43,19 +43,18 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Returns the blocks that the chunk's record counted as occupied before, and those that it does now.
-    pub fn record(&self, transaction: &mut Transaction<'_>) -> (u32, u32) {
-        if self.blocks.is_empty() && self.reserved.is_empty() {
-            return (0, 0);
-        }
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty() && self.reserved.is_empty()
+    }
+
+    pub fn record(&self, transaction: &mut Transaction<'_>) {
         let state = &mut *self.chunk.state.lock();
         debug_assert!(state.copies.iter().all(|copy| copy.exists), "a record must not list a file that was never made");
         let old = state.record.clone().unwrap_or_else(|| ChunkRecord { verified: unix_now(), ..Default::default() });
-        let before = old.occupied();
+
         let record = ChunkRecord { blocks: self.blocks.clone(), reserved: self.reserved.clone(), ..old };
-        let after = record.occupied();
+
         state.log(transaction, self.chunk.key, record);
-        (before, after)
     }
 }
 
@@ -85,6 +84,18 @@ impl Chunk {
     /// Those that hold data, recorded or not.
     pub fn blocks(&self) -> BlockSet {
         self.state.lock().blocks.clone()
+    }
+
+    /// The blocks that are written or reserved: now, and in the record.
+    pub fn occupied(&self) -> [BlockSet; 2] {
+        let state = self.state.lock();
+        let recorded = state.record.as_ref().map(|record| record.blocks.clone().with(&record.reserved));
+        [state.occupied(), recorded.unwrap_or_default()]
+    }
+
+    /// Whether it has been shared, so that its blocks never change.
+    pub fn is_frozen(&self) -> bool {
+        self.state.lock().is_frozen()
     }
 
     pub fn has_all(&self, run: Run) -> bool {

@@ -33,6 +33,8 @@ pub(super) struct ChunkState {
     pub held: Held,
     /// Counts changes to contents and copies, so that a reader can tell a race from damage.
     pub edits: u64,
+    /// Counts changes to its references, so that a scan of them can tell whether it has missed one.
+    pub reference_edits: u64,
 
     pub mark: DirtyMark,
     pub last_write: Option<Instant>,
@@ -73,6 +75,10 @@ impl ChunkState {
     /// It has neither data nor files, so it can still go to any disks.
     pub fn is_blank(&self) -> bool {
         self.record.is_none() && self.occupied().is_empty() && self.copies.iter().all(|copy| !copy.exists)
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.references.is_some())
     }
 
     pub fn has_copy_in(&self, condition: Condition) -> bool {

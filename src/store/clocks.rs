@@ -1,24 +1,67 @@
 //! Telling, by their clocks, which disks are older or newer than the metadata takes them to be.
 
+use super::context::Context;
+use super::copy::Copy;
 use crate::disk::{Clock, DiscoveryError, Disk, Fault, Found, Gathering, Member, Members, Outcome};
 use crate::ids::{DiskId, Serial};
 use crate::io::Workers;
 use crate::meta::{CLOCKS, Expected, Meta};
 use futures_util::future::join_all;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-/// Writes the clock of each disk whose chunks have changed, and then records it. A crash between the two leaves a clock
-/// that is later than its record, which means nothing.
-pub async fn advance(members: &Members, meta: &Meta) -> Outcome {
-    let clock = Clock { time: members.serial(), frame: meta.durable_frame() };
-    let advance = async |disk: &Arc<Disk>| {
-        if disk.condition().is_writable() && disk.unless_hung(disk.advance_clock(clock)).await? {
-            CLOCKS.put(&mut meta.begin(), disk.id, &clock.time);
-        }
-        Ok(())
-    };
-    join_all(members.disks().iter().map(advance).collect::<Vec<_>>()).await.into_iter().collect()
+/// A clock is advanced this long after a sync of its disk's chunks, so that one write of it covers many.
+const DELAY: Duration = Duration::from_secs(5);
+
+pub struct Clocks {
+    cx: Arc<Context>,
+    advanced: Mutex<BTreeMap<DiskId, Instant>>,
+    /// Two writes of one clock must not pass each other, or it could end up earlier than its record.
+    writing: Mutex<BTreeMap<DiskId, Arc<async_lock::Mutex<()>>>>,
+}
+
+impl Clocks {
+    pub fn new(cx: &Arc<Context>) -> Arc<Self> {
+        Arc::new(Self { cx: cx.clone(), advanced: Mutex::default(), writing: Mutex::default() })
+    }
+
+    pub(super) fn start(self: &Arc<Self>) {
+        let advance = |clocks: Arc<Self>| async move { _ = clocks.advance().await };
+        self.cx.repeat(self, |clocks| &clocks.cx.members.shared.chunks_synced, DELAY, advance);
+    }
+
+    /// Writes the clock of each disk whose chunks have changed, and then records it. A crash between the two leaves a
+    /// clock that is later than its record, which means nothing.
+    pub async fn advance(&self) -> Outcome {
+        self.advance_on(self.cx.members.disks()).await
+    }
+
+    /// Comes between the sync of a change and its acknowledgement. The first change after a pause cannot wait for
+    /// [`DELAY`]: after a crash, any image from the whole of that pause would pass for the disk.
+    pub(super) async fn advance_if_old(&self, copies: &[Copy]) -> bool {
+        let is_old = |copy: &&Copy| self.advanced.lock().get(&copy.disk.id).is_none_or(|at| at.elapsed() > 2 * DELAY);
+        let old: Vec<_> = copies.iter().filter(is_old).map(|copy| copy.disk.clone()).collect();
+        // A failure has been counted against its disk, and the change itself is durable.
+        !old.is_empty() && Box::pin(self.advance_on(old)).await.is_ok()
+    }
+
+    async fn advance_on(&self, disks: Vec<Arc<Disk>>) -> Outcome {
+        let meta = &self.cx.meta;
+        let advance = async |disk: &Arc<Disk>| {
+            let turn = self.writing.lock().entry(disk.id).or_default().clone();
+            let _turn = turn.lock().await;
+            let clock = Clock { time: self.cx.members.serial(), frame: meta.durable_frame() };
+            if disk.condition().is_writable() && disk.unless_hung(disk.advance_clock(clock)).await? {
+                CLOCKS.put(&mut meta.begin(), disk.id, &clock.time);
+                self.advanced.lock().insert(disk.id, Instant::now());
+            }
+            Ok(())
+        };
+        join_all(disks.iter().map(advance).collect::<Vec<_>>()).await.into_iter().collect()
+    }
 }
 
 /// The time that a disk's clock must have reached. `None` if it has never been written.
@@ -71,12 +114,12 @@ impl Readings {
     }
 }
 
-/// Whether a disk that the pool was mounted without has seen commits that the pool has not. One frame more proves
-/// nothing, since a crash may have stopped it on its way to the other replicas.
+/// Whether a disk that the pool was mounted without has seen commits that the pool has not. After a crash, one frame more
+/// proves nothing, since it may have been stopped on its way to the other replicas.
 pub async fn is_ahead(workers: &Arc<Workers>, member: &Member, found: &Found) -> bool {
     let (Some(left_at), folder) = (member.left_at, found.folder.clone()) else { return false };
     let logged = workers.compute(move || Meta::last_logged(&*folder, left_at)).await;
-    found.clock.frame > left_at || logged.is_ok_and(|frame| frame > left_at + 1)
+    found.clock.frame > left_at || logged.is_ok_and(|frame| frame > left_at + u64::from(!member.left_clean))
 }
 
 /// Refuses disks of which one is ahead. With `one_half` it keeps those on the side that `source` names instead.

@@ -41,7 +41,8 @@ impl Delister {
     /// Turns the whole chunk into a hole.
     pub fn discard(&self, transaction: &mut Transaction<'_>, chunk: &Flushing<'_>) {
         let state = &mut *chunk.state.lock();
-        let old = std::mem::replace(state, ChunkState { edits: state.edits + 1, ..ChunkState::default() });
+        let (edits, reference_edits) = (state.edits + 1, state.reference_edits + 1);
+        let old = std::mem::replace(state, ChunkState { edits, reference_edits, ..ChunkState::default() });
         if old.record.is_some() {
             transaction.set_chunk(chunk.key, old.record.as_ref(), None);
         }

@@ -65,6 +65,7 @@ impl ChunkEditor {
     /// Makes sure that the chunk has copies, and that their disks have room. Returns the blocks that it would gain.
     fn find_disks(&self, state: &mut ChunkState, addition: &Addition, full_disks: &[DiskId]) -> Outcome<u32> {
         state.failure.map_or(Ok(()), Err)?;
+        assert!(!state.is_frozen(), "a frozen chunk must not be written");
         let Addition { run, placing, margin, .. } = addition;
         let added = state.blocks.gaps(run.clone()).without(&state.reserved.within(run.clone())).count();
         let footprint = if added == 0 { 0 } else { self.cx.geometry.footprint(state.occupied().count() + added) };
@@ -171,17 +172,13 @@ impl ChunkEditor {
         }
     }
 
-    /// Turns blocks into a hole.  Returns how many were occupied: now, and in the record.
+    /// Turns blocks into a hole.
     ///
     /// The files keep the blocks until this transaction is durable, so a crash finds either state whole.
-    pub fn cut(&self, transaction: &mut Transaction<'_>, chunk: &Flushing<'_>, holes: &BlockSet) -> (u32, u32) {
-        let occupied = |state: &ChunkState| {
-            (state.occupied().count(), state.record.as_ref().map_or(0, |record| record.occupied()))
-        };
-        let before = occupied(&chunk.state.lock());
+    pub fn cut(&self, transaction: &mut Transaction<'_>, chunk: &Flushing<'_>, holes: &BlockSet) {
         if chunk.state.lock().occupied().without(holes).is_empty() {
             self.delister.discard(transaction, chunk);
-            return before;
+            return;
         }
         let state = &mut *chunk.state.lock();
         for run in holes.runs() {
@@ -202,8 +199,6 @@ impl ChunkEditor {
         state.back_held(self.cx.geometry);
         self.trimmer.trim_later(transaction, chunk);
         state.fence = transaction.stamp();
-        let after = occupied(state);
-        (before.0 - after.0, before.1 - after.1)
     }
 
     /// Frees the blocks of files that have left a pack, one run for each, and the pack with its last file.

@@ -103,8 +103,8 @@ pub async fn open(
         for member in &mut roster.members {
             member.behind |= behind.contains(&member.id);
             member.unswept |= member.behind;
-            if members.disk(member.id).condition() == Condition::Absent {
-                member.left_at.get_or_insert(meta.durable_frame());
+            if members.disk(member.id).condition() == Condition::Absent && member.left_at.is_none() {
+                (member.left_at, member.left_clean) = (Some(meta.durable_frame()), roster.clean);
             }
         }
     });

@@ -5,7 +5,7 @@
 //! back, and its files are named as damaged.
 
 use super::cache::ChunkCache;
-use super::clocks;
+use super::clocks::Clocks;
 use super::context::Context;
 use super::copy::Copy;
 use super::delist::Delister;
@@ -55,6 +55,7 @@ enum Fate {
 
 pub struct Restorer {
     cx: Arc<Context>,
+    clocks: Arc<Clocks>,
     stalls: Arc<Stalls>,
     chunks: Arc<ChunkCache>,
     delister: Arc<Delister>,
@@ -70,6 +71,7 @@ pub struct Restorer {
 impl Restorer {
     pub fn new(
         cx: &Arc<Context>,
+        clocks: &Arc<Clocks>,
         stalls: &Arc<Stalls>,
         chunks: &Arc<ChunkCache>,
         delister: &Arc<Delister>,
@@ -78,6 +80,7 @@ impl Restorer {
     ) -> Arc<Self> {
         Arc::new(Self {
             cx: cx.clone(),
+            clocks: clocks.clone(),
             stalls: stalls.clone(),
             chunks: chunks.clone(),
             delister: delister.clone(),
@@ -257,7 +260,7 @@ impl Restorer {
             None => disk.condemn(),
             Some(top) if !top.has_clock() => {
                 disk.make_clock_due();
-                clocks::advance(&self.cx.members, &self.cx.meta).await?;
+                self.clocks.advance().await?;
             }
             Some(_) => {}
         }

@@ -1,7 +1,7 @@
 //! Comparing the chunk files that a disk has with those that the metadata lists for it.
 
 use super::cache::ChunkCache;
-use super::clocks;
+use super::clocks::Clocks;
 use super::context::Context;
 use super::garbage::UNLINKS_PER_CALL;
 use super::marked::MarkedChunks;
@@ -20,6 +20,7 @@ const VERIFIED_AT_ONCE: usize = 4;
 
 pub struct Sweeper {
     cx: Arc<Context>,
+    clocks: Arc<Clocks>,
     marked: Arc<MarkedChunks>,
     chunks: Arc<ChunkCache>,
     verifier: Arc<Verifier>,
@@ -33,6 +34,7 @@ pub struct Sweeper {
 impl Sweeper {
     pub fn new(
         cx: &Arc<Context>,
+        clocks: &Arc<Clocks>,
         marked: &Arc<MarkedChunks>,
         chunks: &Arc<ChunkCache>,
         verifier: &Arc<Verifier>,
@@ -40,6 +42,7 @@ impl Sweeper {
     ) -> Arc<Self> {
         Arc::new(Self {
             cx: cx.clone(),
+            clocks: clocks.clone(),
             marked: marked.clone(),
             chunks: chunks.clone(),
             verifier: verifier.clone(),
@@ -128,7 +131,7 @@ impl Sweeper {
         self.verify_all_but(disk.id, &present, lane).await?;
         if is_behind {
             disk.make_clock_due();
-            clocks::advance(&self.cx.members, &self.cx.meta).await?;
+            self.clocks.advance().await?;
         }
         self.cx.meta.flush_all().await?;
         disk.unless_hung(disk.measure()).await

@@ -5,6 +5,7 @@
 
 use super::chunk::{Chunk, Flushing};
 use super::chunk_state::ChunkState;
+use super::clocks::Clocks;
 use super::context::Context;
 use super::copy::{Copies, Copy};
 use super::copy_io::CopyIo;
@@ -61,6 +62,7 @@ impl Flush {
 
 pub struct ChunkWriter {
     cx: Arc<Context>,
+    clocks: Arc<Clocks>,
     stalls: Arc<Stalls>,
     space: Arc<Space>,
     garbage: Arc<Garbage>,
@@ -74,6 +76,7 @@ impl ChunkWriter {
     #[expect(clippy::too_many_arguments, reason = "they are the parts that it may call")]
     pub fn new(
         cx: &Arc<Context>,
+        clocks: &Arc<Clocks>,
         stalls: &Arc<Stalls>,
         space: &Arc<Space>,
         garbage: &Arc<Garbage>,
@@ -84,6 +87,7 @@ impl ChunkWriter {
     ) -> Arc<Self> {
         Arc::new(Self {
             cx: cx.clone(),
+            clocks: clocks.clone(),
             stalls: stalls.clone(),
             space: space.clone(),
             garbage: garbage.clone(),
@@ -119,7 +123,10 @@ impl ChunkWriter {
                 }
             };
             let outcomes = self.cx.memory.while_leaving(flush.bytes, self.write_copies(chunk.key, &flush)).await;
-            let Err(fault) = self.conclude(chunk, &flush, &outcomes) else { return Ok(()) };
+            let Err(fault) = self.conclude(chunk, &flush, &outcomes) else {
+                self.date(chunk, &flush).await;
+                return Ok(());
+            };
 
             let state = &mut *chunk.state.lock();
             full_disks
@@ -133,6 +140,15 @@ impl ChunkWriter {
                 self.keep_or_fail(chunk, state, fault);
             }
             return Err(fault);
+        }
+    }
+
+    /// Has the copies' disks show that they have taken a change, in case one of them goes back to an older image.
+    async fn date(&self, chunk: &Chunk, flush: &Flush) {
+        let has_synced = flush.sync && flush.copies.iter().any(|copy| flush.binds(copy));
+        // New blocks are followed by a commit of their own. An overwrite is not.
+        if has_synced && self.clocks.advance_if_old(&flush.copies).await && chunk.state.lock().mark.is_logged() {
+            let _ = self.cx.meta.flush_all().await;
         }
     }
 

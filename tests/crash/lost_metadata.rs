@@ -1,7 +1,7 @@
 //! Rows and frames that no replica has any more, and pools that went on from an older state.
 
 use crate::sim::{Machine, Part, State, disk_path};
-use crate::support::{CHUNK, Check, Files, Rig, candidate, disk_name, during, for_seeds, pattern, require};
+use crate::support::{CHUNK, Check, Copying, Files, Rig, candidate, disk_name, during, for_seeds, pattern, require};
 use fastrand::Rng;
 use keelfs::disk::DiscoveryError;
 use keelfs::ids::{DiskId, Ino};
@@ -50,8 +50,10 @@ fn require_fresh_start(rig: &Rig) -> Check {
     }
     rig.run(rig.pool.files.reclaimer.reclaim(None))?;
     rig.member_disks().into_iter().try_for_each(|disk| rig.run(rig.admin.maintenance.clear(&disk_name(disk))))?;
+    rig.run(rig.pool.files.reclaimer.reclaim(None))?;
     rig.catch_up()?;
     rig.require_sound()?;
+    require!(rig.chunks()?.is_empty(), "chunks are left");
     require!(rig.health() == Health::Healthy, "{:?}", rig.run(rig.admin.status.get()).notes);
     Ok(())
 }
@@ -108,9 +110,29 @@ fn an_inode_with_an_impossible_length_is_an_error() -> Check {
 
 #[test]
 fn a_page_that_is_bad_on_every_replica_costs_only_its_own_files() -> Check {
+    lose_each_page(|rig| commit_files(rig, 0..300))
+}
+
+#[test]
+fn that_holds_for_clones_too() -> Check {
+    lose_each_page(|rig| {
+        let mut files = Files::new();
+        for number in 0..100 {
+            let original = pattern(number, CHUNK + 9);
+            let source = rig.make_file(&format!("file {number}"), &original)?;
+            let target = rig.make_file(&format!("clone {number}"), &[])?;
+            rig.copy(source, target, Copying { from: 0, to: 0, len: original.len() })?;
+            rig.write(source, 0, &pattern(1000 + number, 10))?;
+            files.extend([(format!("file {number}"), rig.contents(source)?), (format!("clone {number}"), original)]);
+        }
+        Ok(files)
+    })
+}
+
+fn lose_each_page(make_files: impl Fn(&Rig) -> Check<Files>) -> Check {
     let machine = Machine::default();
     let rig = Rig::create(&machine, 2, 2)?;
-    let files = commit_files(&rig, 0..300)?;
+    let files = make_files(&rig)?;
     rig.close()?;
     let (pages, hurt) = (leaves(&machine), std::cell::Cell::new(0));
     for_seeds(0..pages.len() as u64, |seed| {
@@ -294,5 +316,53 @@ fn an_older_image_stays_doubtful_while_the_other_copy_of_an_unsealed_chunk_is_aw
     rig.catch_up().and(rig.catch_up())?;
     assert!(rig.read(ino, 0, BLOCK)? == pattern(2, BLOCK));
     assert_eq!(rig.health(), Health::Healthy);
+    Ok(())
+}
+
+/// A pool with one file, mounted again, and an image of disk 0 from before that.
+fn remounted_with_image(machine: &Machine) -> Check<(Rig, Ino, State)> {
+    let rig = Rig::create(machine, 2, 2)?;
+    let ino = rig.make_file("database", &pattern(1, CHUNK))?;
+    rig.close()?;
+    let image = machine.state();
+    Ok((Rig::open(machine)?, ino, image))
+}
+
+#[test]
+fn an_older_image_is_noticed_though_the_crash_came_right_after_the_first_overwrite() -> Check {
+    let machine = Machine::default();
+    let (rig, ino, image) = remounted_with_image(&machine)?;
+    rig.write(ino, 0, &pattern(2, BLOCK))?;
+    rig.run(rig.fs.sync(ino, true))?;
+    let mut state = machine.state();
+    state.drives[0] = image.drives[0].clone();
+    assert!(Rig::open(&Machine::new(state))?.read(ino, 0, BLOCK)? == pattern(2, BLOCK));
+    Ok(())
+}
+
+#[test]
+fn an_image_from_just_before_a_disk_went_offline_is_noticed() -> Check {
+    let machine = Machine::default();
+    let (rig, ino, _) = remounted_with_image(&machine)?;
+    let overwrite = |tag| rig.write(ino, 0, &pattern(tag, BLOCK)).and_then(|()| rig.run(rig.fs.sync(ino, true)));
+    overwrite(2)?;
+    let image = machine.state().drives[0].clone();
+    overwrite(3)?;
+    rig.run(rig.admin.maintenance.offline(&disk_name(0)))?;
+    machine.hardware().state.drives[0] = image;
+    rig.run(rig.admin.maintenance.online(&disk_name(0)))?;
+    assert!(rig.pool.store.cx.is_behind(DiskId(0)));
+    Ok(())
+}
+
+#[test]
+fn one_commit_more_than_a_cleanly_unmounted_image_has_is_enough_to_refuse_it() -> Check {
+    let machine = Machine::default();
+    let (rig, _, image) = remounted_with_image(&machine)?;
+    rig.run(rig.fs.sync(rig.make_file("tiny", b"acknowledged")?, false))?;
+    let (machine, rig) = mount_older_image_alone(&machine, &image)?;
+    rig.close()?;
+    machine.hardware().unplugged.clear();
+    assert!(matches!(Rig::open(&machine).map(drop), Err(OpenError::Discovery(DiscoveryError::Overtaken { .. }))));
     Ok(())
 }

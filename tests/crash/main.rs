@@ -3,6 +3,7 @@
 //! `KEELFS_SEED=n` repeats one seed of a seeded test. `KEELFS_SOAK=1` makes the crash runs long.
 
 mod background;
+mod clones;
 mod corruption;
 mod decay;
 mod deletions;

@@ -3,11 +3,12 @@
 mod tree;
 
 use crate::sim::{Failure, Machine, State, disk_path};
-use crate::support::{Check, Edit, Rig, candidate, disk_name, during, for_seeds, require};
+use crate::support::{CHUNK, Check, Copying, Edit, Rig, candidate, disk_name, during, for_seeds, require};
 use fastrand::Rng;
 use keelfs::file::Seek;
 use keelfs::fs::Rename;
 use keelfs::ids::Ino;
+use keelfs::io::BLOCK;
 use keelfs::meta::Kind;
 use keelfs::store::Staged;
 use rustix::io::Errno;
@@ -49,7 +50,8 @@ impl Run {
     fn step(&mut self) -> Check {
         match self.rng.u8(..10) {
             0..=2 => self.change_names(),
-            3..=7 => self.edit(),
+            3..=6 => self.edit(),
+            7 => self.copy(),
             _ => self.disturb(),
         }
     }
@@ -107,6 +109,20 @@ impl Run {
             self.rig.run(self.rig.fs.sync(ino, self.rng.bool()))?;
         }
         during(format_args!("after {edit:?}"), self.compare(ino))
+    }
+
+    fn copy(&mut self) -> Check {
+        let (source, target) = (self.pick(false), self.pick(false));
+        let Ok(bytes) = self.tree.file(source).map(|file| file.bytes.clone()) else { return Ok(()) };
+        let copying = Copying::random(&mut self.rng, CHUNK, bytes.len());
+        let (rig, Ok(file)) = (&self.rig, self.tree.file(target)) else { return Ok(()) };
+        if source != target || !copying.overlaps() {
+            rig.copy(source, target, copying)?;
+            let is_data =
+                |block| rig.run(rig.fs.seek(target, (block * BLOCK) as u64, Seek::Data)) == Ok((block * BLOCK) as u64);
+            file.copy(&bytes, copying, is_data);
+        }
+        during(format_args!("after {copying:?}"), self.compare(source).and(self.compare(target)))
     }
 
     /// Nothing here may show in any file.

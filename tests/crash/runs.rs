@@ -22,7 +22,7 @@ fn nothing_acknowledged_is_lost_at_any_crash_point() {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 // Each kind of run gets its turn, however many points the first ones have.
-                while points.load(Relaxed) < wanted || next_seed.load(Relaxed) < workload::KINDS {
+                while points.load(Relaxed) < wanted || next_seed.load(Relaxed) < 2 * workload::KINDS {
                     let seed = next_seed.fetch_add(1, Relaxed);
                     for_seeds(seed..seed + 1, run);
                 }

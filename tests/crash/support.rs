@@ -5,7 +5,7 @@ mod mangle;
 mod rig;
 mod sample;
 
-pub use edit::{Edit, pattern};
+pub use edit::{Copying, Edit, pattern};
 pub use mangle::mangle;
 pub use rig::{CHUNK, Rig, candidate, disk_name, real_host};
 pub use sample::{sample_files, store_sample};

@@ -1,11 +1,13 @@
 //! Real threads on real directories: writers, readers, truncation and moves, all on the same chunks at once.
 
-use crate::support::{CHUNK, Check, Edit, Rig, pattern, real_host, require};
+use crate::support::{CHUNK, Check, Copying, Edit, Rig, pattern, real_host, require};
 use fastrand::Rng;
+use keelfs::file::Seek;
 use keelfs::ids::{ChunkKey, Ino};
 use keelfs::io::{BLOCK, Backend};
 use keelfs::report::IoMode;
 use keelfs::store::Access;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 const BLOCKS: usize = 2 * CHUNK / BLOCK;
@@ -16,6 +18,16 @@ const MOST_ROUNDS: usize = 40 * HOT_MOVES;
 
 fn block_bytes(block: usize, version: u32) -> Vec<u8> {
     [&version.to_le_bytes()[..], &pattern(version * BLOCKS as u32 + block as u32, BLOCK - 4)].concat()
+}
+
+/// Each block must be whole, and no older than its floor.
+fn check_blocks(bytes: &[u8], floors: [u32; BLOCKS]) -> Check {
+    require!(bytes.len() == BLOCKS * BLOCK, "the hot file has {} bytes", bytes.len());
+    for (block, (bytes, floor)) in bytes.chunks(BLOCK).zip(floors).enumerate() {
+        let version = u32::from_le_bytes(bytes[..4].try_into()?);
+        require!(version >= floor && bytes == block_bytes(block, version), "block {block} is old or torn");
+    }
+    Ok(())
 }
 
 struct Contest {
@@ -54,15 +66,35 @@ impl Contest {
         })
     }
 
+    fn floors(&self) -> [u32; BLOCKS] {
+        self.versions.each_ref().map(|version| version.load(SeqCst))
+    }
+
     fn check_hot_file(&self, rig: &Rig) -> Check {
-        let floors = self.versions.each_ref().map(|version| version.load(SeqCst));
-        let bytes = rig.contents(self.hot)?;
-        require!(bytes.len() == BLOCKS * BLOCK, "the hot file has {} bytes", bytes.len());
-        for (block, (bytes, floor)) in bytes.chunks(BLOCK).zip(floors).enumerate() {
-            let version = u32::from_le_bytes(bytes[..4].try_into()?);
-            require!(version >= floor && bytes == block_bytes(block, version), "block {block} is old or torn");
+        let floors = self.floors();
+        check_blocks(&rig.contents(self.hot)?, floors)
+    }
+
+    /// Clones the hot file over and over. No later write may show in a clone, and it never has a hole.
+    fn clone_hot_file(&self, target: Ino) -> Check {
+        self.repeat(WRITERS + 1, |rng| {
+            let floors = self.floors();
+            self.rig.copy(self.hot, target, Copying { from: 0, to: 0, len: BLOCKS * BLOCK })?;
+            let bytes = self.rig.contents(target)?;
+            check_blocks(&bytes, floors)?;
+            self.rig.run(self.rig.fs.sync(self.hot, rng.bool()))?;
+            self.rig.run(self.rig.pool.files.reclaimer.reclaim(None))?;
+            require!(self.rig.contents(target)? == bytes, "a clone has changed with its source");
+            Ok(true)
+        })
+    }
+
+    fn check_clone(&self, clone: Ino) -> Check<bool> {
+        for ino in [self.hot, clone] {
+            let hole = self.rig.run(self.rig.fs.seek(ino, 0, Seek::Hole))?;
+            require!(hole == (BLOCKS * BLOCK) as u64, "inode {ino} has a hole at {hole}");
         }
-        Ok(())
+        check_blocks(&self.rig.contents(clone)?, [0; BLOCKS]).map(|()| true)
     }
 
     fn reshape(&self, ino: Ino, bytes: &mut Vec<u8>) -> Check {
@@ -98,16 +130,20 @@ impl Contest {
     }
 }
 
-fn contend(mode: IoMode, copies: u8) -> Check {
-    let directory = tempfile::tempdir()?;
-    let disks = ["a", "b", "c"].map(|name| directory.path().join(name));
+fn start(directory: &Path, mode: IoMode, copies: u8) -> Check<(Contest, [PathBuf; 3])> {
+    let disks = ["a", "b", "c"].map(|name| directory.join(name));
     disks.iter().try_for_each(std::fs::create_dir)?;
-    let rig = Rig::create_on(real_host(directory.path()), Backend::Threads(mode), &disks, copies)?;
+    let rig = Rig::create_on(real_host(directory), Backend::Threads(mode), &disks, copies)?;
     rig.jobs.start();
     let hot = rig.make_file("hot", &(0..BLOCKS).flat_map(|block| block_bytes(block, 0)).collect::<Vec<_>>())?;
-    let (reshaped, mut bytes) = (rig.make_file("reshaped", &[])?, Vec::new());
     rig.run(rig.pool.files.publisher.sync_all())?;
-    let contest = &Contest { rig, hot, versions: Default::default(), is_over: false.into() };
+    Ok((Contest { rig, hot, versions: Default::default(), is_over: false.into() }, disks))
+}
+
+fn contend(mode: IoMode, copies: u8) -> Check {
+    let directory = tempfile::tempdir()?;
+    let (contest, disks) = &start(directory.path(), mode, copies)?;
+    let (reshaped, mut bytes) = (contest.rig.make_file("reshaped", &[])?, Vec::new());
     std::thread::scope(|scope| {
         let mut threads: Vec<_> = (0..WRITERS).map(|writer| scope.spawn(move || contest.write(writer))).collect();
         threads.push(scope.spawn(|| contest.repeat(0, |_| contest.check_hot_file(&contest.rig).map(|()| true))));
@@ -118,7 +154,7 @@ fn contend(mode: IoMode, copies: u8) -> Check {
     })?;
     contest.rig.close()?;
     contest.rig.pool.workers.stop();
-    let rig = Rig::open_on(real_host(directory.path()), &disks, Access::default())?;
+    let rig = Rig::open_on(real_host(directory.path()), disks, Access::default())?;
     rig.require_sound()?;
     require!(rig.contents(reshaped)? == bytes, "the reshaped file differs after a restart");
     contest.check_hot_file(&rig)
@@ -132,4 +168,35 @@ fn hot_chunks_move_on_io_uring() -> Check {
 #[test]
 fn hot_chunks_move_on_plain_calls() -> Check {
     contend(IoMode::Sync, 1).and_then(|()| contend(IoMode::Sync, 2))
+}
+
+#[test]
+fn clones_race_with_writes_reads_seeks_and_moves() -> Check {
+    let directory = tempfile::tempdir()?;
+    let (contest, _) = &start(directory.path(), IoMode::Sync, 2)?;
+    let (rig, mut rounds) = (&contest.rig, 0..300);
+    let clone = rig.make_file("clone", &rig.contents(contest.hot)?)?;
+    let move_some = |rng: &mut Rng| {
+        let mut staged = Vec::new();
+        rig.stage_some(rng, 2, &mut staged)?;
+        rig.switch(staged)?;
+        rig.run(rig.pool.meta.flush_all())?;
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        Ok(rounds.next().is_some())
+    };
+    std::thread::scope(|scope| {
+        let mut threads: Vec<_> = (0..WRITERS).map(|writer| scope.spawn(move || contest.write(writer))).collect();
+        threads.push(scope.spawn(|| contest.repeat(0, |_| contest.check_hot_file(rig).map(|()| true))));
+        threads.push(scope.spawn(|| contest.repeat(0, |_| contest.check_clone(clone))));
+        threads.push(scope.spawn(|| contest.clone_hot_file(clone)));
+        threads.push(scope.spawn(|| contest.repeat(0, move_some)));
+        threads.into_iter().try_for_each(|thread| thread.join().expect("no thread panics"))
+    })?;
+    assert!(rig.chunks()?.iter().any(|(_, record)| record.references.is_some()));
+    rig.run(rig.pool.files.publisher.sync_all())?;
+    rig.run(rig.pool.files.reclaimer.reclaim(None))?;
+    rig.require_sound()?;
+    rig.close()?;
+    rig.pool.workers.stop();
+    Ok(())
 }

@@ -7,7 +7,7 @@ use crate::jobs::{has_lost_files, metadata_failure};
 use crate::plan::{self, Uneven};
 use crate::pool::Pool;
 use crate::report::{DiskState, DiskStatus, IoMode, Status, WorkKind};
-use crate::units::show_size;
+use crate::units::{count, show_size};
 
 /// A note, and the command that it calls for.
 type Advice = (String, Option<String>);
@@ -101,7 +101,7 @@ impl Advisor<'_> {
             advice.push(("The metadata lacks a sound replica.".into(), None));
         }
         if let chunks @ 1.. = status.chunks_unavailable {
-            advice.push((format!("{chunks} chunks have no copy at hand, and cannot be read."), None));
+            advice.push((format!("No copy is at hand of {}, which cannot be read.", count(chunks, "chunk")), None));
         }
         let copies = status.copies;
         let [groups, placed] =

@@ -2,8 +2,9 @@
 
 use super::chart::{self, Chart, Series};
 use super::samples::{Recording, Sample};
-use crate::cli::figures::{count, roughly};
+use crate::cli::figures::roughly;
 use crate::cli::rates::in_mib;
+use crate::units::count;
 use html_escape::encode_text;
 
 pub fn svg(recording: &Recording) -> String {

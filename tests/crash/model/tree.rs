@@ -1,6 +1,6 @@
 //! A filesystem in its plainest form.
 
-use crate::support::Edit;
+use crate::support::{Copying, Edit};
 use keelfs::file::Seek;
 use keelfs::fs::{Allocation, Rename, Result};
 use keelfs::ids::Ino;
@@ -41,6 +41,18 @@ impl File {
             }
         }
         edit.apply(&mut self.bytes);
+    }
+
+    /// A copy may keep the source's holes or fill them, so `is_data` says which blocks of the range have data.
+    pub fn copy(&mut self, source: &[u8], copying: Copying, is_data: impl Fn(usize) -> bool) {
+        copying.apply(source, &mut self.bytes);
+        for block in (copying.to / BLOCK..(copying.to + copying.len).div_ceil(BLOCK)).filter(|_| copying.len > 0) {
+            if is_data(block) {
+                self.written.insert(block);
+            } else if self.written.remove(&block) {
+                self.reserved.remove(&block);
+            }
+        }
     }
 
     pub fn occupied(&self) -> u64 {

@@ -1,8 +1,9 @@
 //! What a crash may leave: anything from the last acknowledged state to the latest.
 
 use crate::sim::SECTOR;
-use crate::support::{CHUNK, Check, Edit, Rig, during, require};
+use crate::support::{CHUNK, Check, Copying, Edit, Rig, during, require};
 use keelfs::ids::Ino;
+use keelfs::io::BLOCK;
 use std::collections::BTreeMap;
 
 /// Each name's file, and the oldest of its versions that may show under that name.
@@ -11,6 +12,7 @@ type Names = BTreeMap<String, (Ino, usize)>;
 struct History {
     versions: Vec<Vec<u8>>,
     acknowledged: usize,
+    grows_in_steps: bool,
 }
 
 pub struct Oracle {
@@ -32,7 +34,7 @@ impl Oracle {
         let (mut names, mut files) = (Names::new(), BTreeMap::new());
         for (name, ino) in rig.list(Ino::ROOT)? {
             let bytes = during(format_args!("reading {name}"), rig.contents(ino).map_err(Into::into))?;
-            files.insert(ino, History { versions: vec![bytes], acknowledged: 0 });
+            files.insert(ino, History { versions: vec![bytes], acknowledged: 0, grows_in_steps: false });
             names.insert(name, (ino, 0));
         }
         Ok(Oracle { directories: vec![names], files })
@@ -61,7 +63,7 @@ impl Oracle {
     }
 
     pub fn create(&mut self, name: &str, ino: Ino) {
-        self.files.insert(ino, History { versions: vec![Vec::new()], acknowledged: 0 });
+        self.files.insert(ino, History { versions: vec![Vec::new()], acknowledged: 0, grows_in_steps: false });
         self.change_names(|names| _ = names.insert(name.into(), (ino, 0)));
     }
 
@@ -85,10 +87,19 @@ impl Oracle {
         self.files.entry(ino).and_modify(|file| file.versions.push(bytes));
     }
 
+    pub fn copy(&mut self, source: Ino, target: Ino, copying: Copying) {
+        let mut bytes = self.latest(target).to_vec();
+        copying.apply(self.latest(source), &mut bytes);
+        let file = self.files.get_mut(&target).expect("it has a latest version");
+        // A copy goes in steps, each of which may be the last that a crash keeps.
+        file.grows_in_steps = true;
+        file.versions.push(bytes);
+    }
+
     /// The last edit was refused, and `bytes` is what it left: anything between the two latest versions.
     pub fn refuse(&mut self, ino: Ino, bytes: Vec<u8>) -> Check {
-        let versions = &mut self.files.get_mut(&ino).ok_or("no such file")?.versions;
-        is_made_of(&bytes, &versions[versions.len() - 2..])?;
+        let History { versions, grows_in_steps, .. } = self.files.get_mut(&ino).ok_or("no such file")?;
+        is_made_of(&bytes, &versions[versions.len() - 2..], *grows_in_steps)?;
         *versions.last_mut().ok_or("no version")? = bytes;
         Ok(())
     }
@@ -117,16 +128,20 @@ impl Oracle {
         let names = self.directories.iter().find(|names| entries(names) == shown);
         for (name, (ino, oldest)) in names.ok_or_else(|| format!("{shown:?} is none of {:?}", self.directories))? {
             let file = &self.files[ino];
-            during(name, is_made_of(seen.latest(*ino), &file.versions[file.acknowledged.max(*oldest)..]))?;
+            during(
+                name,
+                is_made_of(seen.latest(*ino), &file.versions[file.acknowledged.max(*oldest)..], file.grows_in_steps),
+            )?;
         }
         Ok(())
     }
 }
 
-fn is_made_of(bytes: &[u8], versions: &[Vec<u8>]) -> Check {
+fn is_made_of(bytes: &[u8], versions: &[Vec<u8>], grows_in_steps: bool) -> Check {
     let (size, sizes) = (bytes.len(), versions.iter().map(Vec::len).collect::<Vec<_>>());
     // A long write grows its file a chunk at a time.
-    let is_midway = size.is_multiple_of(CHUNK) && sizes.windows(2).any(|step| (step[0]..step[1]).contains(&size));
+    let is_midway = size.is_multiple_of(if grows_in_steps { BLOCK } else { CHUNK })
+        && sizes.windows(2).any(|step| (step[0]..step[1]).contains(&size));
     require!(sizes.contains(&size) || is_midway, "its size {size} is none of {sizes:?}");
     for (start, sector) in (0..).step_by(SECTOR).zip(bytes.chunks(SECTOR)) {
         let was_written = versions.iter().any(|version| version.get(start..start + sector.len()) == Some(sector));

@@ -48,8 +48,13 @@ fn recover(machine: &Machine, oracle: &Oracle) -> Check<Oracle> {
 
 fn require_no_orphans(machine: &Machine, rig: &Rig, seen: &Oracle) -> Check {
     let (state, chunks) = (machine.state(), rig.chunks()?);
-    for (key, _) in &chunks {
-        require!(key.ino == keelfs::ids::Ino::PACKS || seen.has(key.ino), "{key:?} belongs to no file");
+    for (key, record) in &chunks {
+        let is_used =
+            record.references.map_or(key.ino == keelfs::ids::Ino::PACKS || seen.has(key.ino), |count| count > 0);
+        require!(is_used, "{key:?} belongs to no file");
+    }
+    for (id, _) in rig.run(keelfs::meta::MAPS.scan(&rig.pool.meta).all())? {
+        require!(seen.has(id.ino), "{id:?} belongs to no file");
     }
     for disk in rig.pool.members.disks().iter().filter(|disk| disk.condition().is_writable()) {
         let number = (0..state.drives.len()).find(|number| disk_path(*number) == disk.path().to_path());

@@ -3,11 +3,12 @@
 use super::oracle::{Acknowledged, Oracle};
 use super::recovery;
 use crate::sim::{Failure, Filesystem, Machine, Part, State, disk_path};
-use crate::support::{CHUNK, Check, Edit, Rig, candidate, chosen_seed, disk_name, during, require};
+use crate::support::{CHUNK, Check, Copying, Edit, Rig, candidate, chosen_seed, disk_name, during, require};
 use fastrand::Rng;
 use keelfs::disk::Geometry;
 use keelfs::fs::Rename;
 use keelfs::ids::Ino;
+use keelfs::io::BLOCK;
 use keelfs::meta::Kind;
 use keelfs::store::Staged;
 use rustix::io::Errno;
@@ -16,7 +17,8 @@ use std::time::Duration;
 const STEPS: usize = 50;
 const NAMES: [&str; 3] = ["a", "b", "c"];
 /// Consecutive seeds go through one and two copies: twice with no trouble, with four kinds of failure, with a neighbour
-/// on two kinds of filesystem, with few descriptors, and with chunks of the default size.
+/// on two kinds of filesystem, with few descriptors, and with chunks of the default size. Then they
+/// do it all again with clones.
 pub const KINDS: u64 = 20;
 /// Edits are this many times as long where chunks have the default size, which takes fewer steps.
 const DEFAULT_SCALE: usize = 64;
@@ -29,6 +31,8 @@ enum Step {
     /// Writes and syncs, as a database does.
     Commit(Ino, Edit),
     Sync(Ino),
+    /// From the first file to the second.
+    Copy(Ino, Ino, Copying),
     Replace(&'static str),
     Unlink(&'static str),
     SyncNames,
@@ -62,6 +66,7 @@ struct Run {
     copies: u8,
     failure: Option<Failure>,
     has_neighbour: bool,
+    has_clones: bool,
     scale: usize,
     points: usize,
 }
@@ -92,9 +97,20 @@ pub fn run(seed: u64, never_synced: Option<Part>) -> Check<usize> {
     };
     let failure = failure.map(|(errno, calls)| Failure { disk: rng.usize(..disks), errno, after: 0, calls });
     machine.take_crash_points();
-    let oracle = Oracle::observe(&rig)?;
-    let mut run =
-        Run { rng, machine, rig, oracle, staged: Vec::new(), copies, failure, has_neighbour, scale, points: 0 };
+    let (oracle, has_clones) = (Oracle::observe(&rig)?, seed / KINDS % 2 == 1);
+    let mut run = Run {
+        rng,
+        machine,
+        rig,
+        oracle,
+        staged: Vec::new(),
+        copies,
+        failure,
+        has_neighbour,
+        has_clones,
+        scale,
+        points: 0,
+    };
     for number in 0..if scale == 1 { STEPS } else { SCALED_STEPS } {
         let step = run.choose();
         if chosen_seed().is_some() {
@@ -117,6 +133,14 @@ impl Run {
             return Step::Neighbour(if rng.bool() { u8::MAX } else { rng.u8(..) });
         }
         let edit = Edit::random(rng, self.oracle.latest(ino).len() / self.scale).scaled(self.scale);
+        let source = self.oracle.find(NAMES[rng.usize(..NAMES.len())]).unwrap_or(ino);
+        let mut copying =
+            Copying::random(rng, self.rig.pool.geometry.chunk_size() as usize, self.oracle.latest(source).len());
+        // Sizes in between are then at the borders of blocks.
+        (copying.from, copying.to) = (copying.from / BLOCK * BLOCK, copying.to / BLOCK * BLOCK);
+        if self.has_clones && rng.u8(..5) == 0 && !(source == ino && copying.overlaps()) {
+            return Step::Copy(source, ino, copying);
+        }
         match rng.u8(..62) {
             0..=16 => Step::Edit(ino, edit),
             17..=27 => Step::Commit(ino, edit),
@@ -168,7 +192,7 @@ impl Run {
     /// Whatever takes new room may be refused it. Syncing what was accepted, deleting and mounting never are.
     fn may_be_refused(&self, step: Step, error: &(dyn std::error::Error + 'static)) -> bool {
         match step {
-            Step::Create(_) | Step::Edit(..) | Step::Commit(..) | Step::Replace(_) => {
+            Step::Create(_) | Step::Edit(..) | Step::Commit(..) | Step::Copy(..) | Step::Replace(_) => {
                 error.downcast_ref() == Some(&Errno::NOSPC)
             }
             _ => matches!(step, Step::Stage | Step::Switch | Step::AddOrRemoveDisk),
@@ -211,6 +235,10 @@ impl Run {
     fn edit(&mut self, ino: Ino, edit: Edit) -> Check {
         self.oracle.edit(ino, edit);
         let outcome = self.rig.edit(ino, edit);
+        self.compare(ino, outcome)
+    }
+
+    fn compare(&mut self, ino: Ino, outcome: Result<(), Errno>) -> Check {
         if self.has_neighbour && outcome == Err(Errno::NOSPC) {
             self.oracle.refuse(ino, self.rig.contents(ino)?)?;
         }
@@ -230,6 +258,11 @@ impl Run {
                     .run(rig.fs.sync(ino, self.rng.bool()))
                     .map(|()| Acknowledged::File(ino))
                     .map_err(SyncFailed)?);
+            }
+            Step::Copy(source, target, copying) => {
+                self.oracle.copy(source, target, copying);
+                let outcome = rig.copy(source, target, copying);
+                self.compare(target, outcome)?
             }
             Step::SyncNames => return Ok(rig.run(rig.fs.sync(Ino::ROOT, false)).map(|()| Acknowledged::Names)?),
             Step::SyncAll => return Ok(rig.run(pool.files.publisher.sync_all()).map(|()| Acknowledged::Everything)?),

@@ -84,3 +84,33 @@ impl Edit {
         }
     }
 }
+
+/// A `copy_file_range`.
+#[derive(Clone, Copy, Debug)]
+pub struct Copying {
+    pub from: usize,
+    pub to: usize,
+    pub len: usize,
+}
+
+impl Copying {
+    /// Mostly from and to the borders of chunks, where they can be shared.
+    pub fn random(rng: &mut Rng, chunk: usize, source_size: usize) -> Copying {
+        let shift = [0, 0, 0, 0, 0, 0, BLOCK, 77][rng.usize(..8)];
+        let from = (rng.usize(..=source_size / chunk) * usize::from(rng.bool()) * chunk + shift).min(source_size);
+        let len = if rng.bool() { source_size } else { rng.usize(1..=2) * chunk };
+        Copying { from, to: rng.usize(..3) * chunk + shift, len: len.min(source_size - from) }
+    }
+
+    /// The kernel refuses such a copy within one file.
+    pub fn overlaps(self) -> bool {
+        self.from.abs_diff(self.to) < self.len
+    }
+
+    pub fn apply(self, source: &[u8], target: &mut Vec<u8>) {
+        if self.len > 0 {
+            target.resize(target.len().max(self.to + self.len), 0);
+            target[self.to..][..self.len].copy_from_slice(&source[self.from..][..self.len]);
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! An open pool with no mount, and blocking calls on it.
 
-use super::{Check, Edit, pattern, require};
+use super::{Check, Copying, Edit, pattern, require};
 use crate::sim::{Machine, disk_path};
 use fastrand::Rng;
 use futures_util::FutureExt;
@@ -100,7 +100,7 @@ impl Rig {
     /// Does what a running pool does within a few seconds of syncing its chunks.
     pub fn let_time_pass(&self) -> Outcome {
         self.run(self.pool.meta.flush_all())?;
-        self.run(self.pool.store.advance_clocks())?;
+        self.run(self.pool.store.clocks.advance())?;
         self.run(self.pool.meta.flush_all())
     }
 
@@ -181,6 +181,17 @@ impl Rig {
             Edit::Allocate { offset, len, how } => {
                 self.run(self.fs.allocate(ino, offset as u64, len as u64, how, false))
             }
+        }
+    }
+
+    /// Goes on after a short copy, as programs do.
+    pub fn copy(&self, source: Ino, target: Ino, Copying { from, to, len }: Copying) -> fs::Result {
+        let done = self.run(self.fs.copy((source, from as u64), (target, to as u64), len as u64, false))? as usize;
+        assert!(done > 0 || len == 0, "a copy made no progress");
+        if done == len {
+            Ok(())
+        } else {
+            self.copy(source, target, Copying { from: from + done, to: to + done, len: len - done })
         }
     }
 

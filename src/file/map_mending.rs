@@ -1,0 +1,97 @@
+//! The part of mending that concerns shared chunks. A share is stored twice, in a map and as a reference, so either puts
+//! the other back. Where both have survived and differ, the map is right.
+//!
+//! Each function returns `false` if the table changed under it, and it is to be called again.
+
+use super::Files;
+use crate::blocks::BlockSet;
+use crate::disk::Outcome;
+use crate::ids::{ChunkKey, Ino, SlotId};
+use crate::meta::{CHUNKS, Damage, MAPS, Meta, REFERENCES, Reference};
+use std::collections::BTreeMap;
+
+/// A reference must be in its slot's map. If that row was lost, it is made again.
+pub async fn mend_reference(meta: &Meta, (key, id): (ChunkKey, SlotId)) -> Outcome<bool> {
+    let version = meta.version();
+    let Some(reference) = REFERENCES.get_surviving(meta, (key, id)).await? else { return Ok(true) };
+    let mut mapping = MAPS.get_surviving(meta, id).await?.unwrap_or_default();
+    if mapping.shares.iter().any(|(shared, _)| *shared == key) {
+        return Ok(true);
+    }
+    let was_lost = MAPS.has_lost_row(&meta.lost(), id);
+    let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
+    if was_lost {
+        mapping.shares.push((key, reference.blocks));
+        MAPS.put(&mut transaction, id, &mapping);
+    } else {
+        REFERENCES.delete(&mut transaction, (key, id));
+    }
+    Ok(true)
+}
+
+/// Each share of a map must have its reference. One whose chunk is gone stays, so that reading it fails.
+pub async fn mend_map(files: &Files, meta: &Meta, id: SlotId, copies: u8) -> Outcome<bool> {
+    let version = meta.version();
+    let (mut missing, mut is_whole) = (Vec::new(), true);
+    for (key, blocks) in MAPS.get_surviving(meta, id).await?.unwrap_or_default().shares {
+        let record = CHUNKS.get_surviving(meta, key).await?;
+        is_whole &= record.as_ref().is_some_and(|record| record.blocks.contains(&blocks));
+        if REFERENCES.get_surviving(meta, (key, id)).await?.is_none_or(|reference| reference.blocks != blocks) {
+            missing.push((key, Reference { blocks, copies }));
+        }
+    }
+    let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
+    missing.iter().for_each(|(key, reference)| REFERENCES.put(&mut transaction, (*key, id), reference));
+    if !is_whole {
+        files.damage.record(&mut transaction, id.ino, Damage::Dropped);
+    }
+    Ok(true)
+}
+
+/// A chunk must count its references. One that is not frozen and has none must be its slot's own.
+pub async fn mend_count(files: &Files, meta: &Meta, key: ChunkKey) -> Outcome<bool> {
+    let version = meta.version();
+    let Some(record) = CHUNKS.get_surviving(meta, key).await? else { return Ok(true) };
+    let count = REFERENCES.scan_under(meta, key).surviving().all_keys().await?.len() as u32;
+    if count > 0 || record.references.is_some() {
+        let chunk = files.store.chunks.get(key).await?;
+        let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
+        files.store.sharing.recount(&mut transaction, &chunk, count);
+        return Ok(true);
+    }
+    let id = SlotId { ino: key.ino, slot: key.slot() };
+    let mut mapping = MAPS.get_surviving(meta, id).await?.unwrap_or_default();
+    if mapping.generation != key.generation() {
+        let named = CHUNKS.get_surviving(meta, ChunkKey::in_generation(id.ino, id.slot, mapping.generation)).await?;
+        let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
+        if named.is_some_and(|named| named.references.is_none()) {
+            // Its files stay, as all do that nothing lists after such a loss.
+            transaction.set_chunk(key, Some(&record), None);
+        } else {
+            mapping.generation = key.generation();
+            MAPS.put(&mut transaction, id, &mapping);
+        }
+    }
+    Ok(true)
+}
+
+/// The blocks that a file's slots occupy, and the number of the block after its last data. `blocks` are in a chunk.
+pub async fn measure(meta: &Meta, ino: Ino, blocks: u32) -> Outcome<(u64, u64)> {
+    let mut slots = BTreeMap::<u64, [BlockSet; 2]>::new();
+    let mut add = |slot, data: &BlockSet, reserved: &BlockSet| {
+        let [all_data, occupied] = slots.remove(&slot).unwrap_or_default();
+        slots.insert(slot, [all_data.with(data), occupied.with(data).with(reserved)]);
+    };
+    let mut chunks = CHUNKS.scan_under(meta, ino).surviving();
+    while let Some((key, record)) = chunks.next().await? {
+        record.references.is_none().then(|| add(key.slot(), &record.blocks, &record.reserved));
+    }
+    let mut maps = MAPS.scan_under(meta, ino).surviving();
+    while let Some((id, mapping)) = maps.next().await? {
+        mapping.shares.iter().for_each(|(_, shared)| add(id.slot, shared, shared));
+    }
+    let end = slots
+        .last_key_value()
+        .map(|(slot, [data, _])| slot.saturating_mul(blocks.into()).saturating_add(data.end().into()));
+    Ok((slots.values().map(|[_, occupied]| u64::from(occupied.count())).sum(), end.unwrap_or(0)))
+}

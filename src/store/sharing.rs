@@ -1,0 +1,153 @@
+//! Chunks that several slots use. Such a chunk is frozen: its blocks never change, and each goes with its last user.
+
+use super::cache::ChunkCache;
+use super::chunk::Chunk;
+use super::context::Context;
+use super::edit::ChunkEditor;
+use super::garbage::Garbage;
+use super::stall::Stalls;
+use crate::blocks::BlockSet;
+use crate::disk::{Fault, Outcome};
+use crate::ids::{ChunkKey, SlotId};
+use crate::meta::{REFERENCES, RELEASED, Reference, Transaction};
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub struct Sharing {
+    cx: Arc<Context>,
+    stalls: Arc<Stalls>,
+    garbage: Arc<Garbage>,
+    chunks: Arc<ChunkCache>,
+    editor: Arc<ChunkEditor>,
+    /// Chunks that may have blocks or copies which nobody asks for.
+    released: Mutex<BTreeSet<ChunkKey>>,
+}
+
+impl Sharing {
+    pub fn new(
+        cx: &Arc<Context>,
+        stalls: &Arc<Stalls>,
+        garbage: &Arc<Garbage>,
+        chunks: &Arc<ChunkCache>,
+        editor: &Arc<ChunkEditor>,
+    ) -> Arc<Self> {
+        let (cx, stalls, garbage) = (cx.clone(), stalls.clone(), garbage.clone());
+        Arc::new(Self {
+            cx,
+            stalls,
+            garbage,
+            chunks: chunks.clone(),
+            editor: editor.clone(),
+            released: Mutex::default(),
+        })
+    }
+
+    /// Changes what `user` has of a chunk from the blocks `old` to `new`. The first reference freezes the chunk, all of
+    /// whose blocks must be in its record by then.
+    pub fn refer(
+        &self,
+        transaction: &mut Transaction<'_>,
+        chunk: &Chunk,
+        user: SlotId,
+        old: Option<&BlockSet>,
+        new: Option<&Reference>,
+    ) {
+        match new {
+            Some(new) => REFERENCES.put(transaction, (chunk.key, user), new),
+            None => REFERENCES.delete(transaction, (chunk.key, user)),
+        }
+        let state = &mut *chunk.state.lock();
+        debug_assert!(state.record.as_ref().is_none_or(|record| record.blocks == state.blocks), "it is not published");
+        state.reference_edits += 1;
+        state.wanted = state.wanted.max(new.map_or(0, |new| new.copies));
+        state.amend(transaction, chunk.key, |record| {
+            let count = record.references.unwrap_or(0).saturating_add(new.is_some().into());
+            record.references = Some(count.saturating_sub(old.is_some().into()));
+        });
+        if old.is_some_and(|old| new.is_none_or(|new| !new.blocks.contains(old) || new.copies < state.wanted)) {
+            self.release(transaction, chunk.key);
+        }
+    }
+
+    /// Lets a chunk be written again, if `user` is its only one and has all of it. Returns whether that was so.
+    pub fn thaw(&self, transaction: &mut Transaction<'_>, chunk: &Chunk, user: SlotId, reference: &Reference) -> bool {
+        let state = &mut *chunk.state.lock();
+        let is_sole = state.record.as_ref().is_some_and(|it| it.references == Some(1) && it.blocks == reference.blocks);
+        if is_sole {
+            REFERENCES.delete(transaction, (chunk.key, user));
+            state.reference_edits += 1;
+            state.wanted = reference.copies;
+            state.amend(transaction, chunk.key, |record| record.references = None);
+        }
+        is_sole
+    }
+
+    /// Sets the count to what a recount has found.
+    pub fn recount(&self, transaction: &mut Transaction<'_>, chunk: &Chunk, references: u32) {
+        let state = &mut *chunk.state.lock();
+        state.reference_edits += 1;
+        state.amend(transaction, chunk.key, |record| record.references = Some(references));
+        self.release(transaction, chunk.key);
+    }
+
+    fn release(&self, transaction: &mut Transaction<'_>, key: ChunkKey) {
+        RELEASED.put(transaction, key, &());
+        self.released.lock().insert(key);
+        self.garbage.due.ring();
+    }
+
+    /// Queues what a crash or a shutdown left undone.
+    pub async fn resume(&self) -> Outcome {
+        let released = RELEASED.scan(&self.cx.meta).surviving().all_keys().await?;
+        self.released.lock().extend(released);
+        Ok(())
+    }
+
+    /// Returns whether all is done. What met a shortage stays queued.
+    pub async fn free_unused(self: &Arc<Self>) -> bool {
+        // After a loss of metadata, the blocks of a lost map may be among the unused.
+        if self.cx.members.roster().members.iter().any(|member| member.keeps_unlisted) {
+            return true;
+        }
+        let due: Vec<_> = std::mem::take(&mut *self.released.lock()).into_iter().collect();
+        due.first().inspect(|_| self.garbage.expect_freeing());
+        let left = self.stalls.free_each(due, |key| self.clone().free(key)).await;
+        self.released.lock().extend(&left);
+        left.is_empty()
+    }
+
+    async fn free(self: Arc<Self>, key: ChunkKey) -> Outcome {
+        self.cx.meta.admit().await?;
+        let chunk = self.chunks.get(key).await?;
+        loop {
+            let edits = chunk.state.lock().reference_edits;
+            let (mut rows, mut count, mut used, mut copies) =
+                (REFERENCES.scan_under(&self.cx.meta, key), 0, BlockSet::default(), 0);
+            while let Some((_, reference)) = rows.next().await? {
+                (count, used, copies) = (count + 1, used.with(&reference.blocks), copies.max(reference.copies));
+            }
+            let chunk = chunk.flushing().await;
+            let mut transaction = self.cx.meta.begin();
+            if chunk.state.lock().reference_edits != edits {
+                continue;
+            }
+            match chunk.record().and_then(|record| record.references) {
+                // It was thawed or freed meanwhile.
+                None => {}
+                // A reference is lost, and with it the knowledge of what is unused.
+                Some(recorded) if recorded != count => return Err(Fault::Corrupt),
+                Some(0) => self.editor.cut(&mut transaction, &chunk, &BlockSet::of(0..self.cx.geometry.blocks())),
+                Some(_) => {
+                    chunk.set_wanted(&mut transaction, copies);
+                    let [occupied, _] = chunk.occupied();
+                    if !used.contains(&occupied) {
+                        self.editor.cut(&mut transaction, &chunk, &occupied.without(&used));
+                    }
+                }
+            }
+            RELEASED.delete(&mut transaction, key);
+            return Ok(());
+        }
+    }
+}
