@@ -41,7 +41,7 @@ fn a_copy_has_the_pages_that_are_dirty_in_a_mapping_and_replaces_those_in_the_ca
             fs::read(pool.join(name)).unwrap();
         }
         let script =
-            format!("-c 'mmap 0 1m' -c 'mwrite -S 7 0 4k' -c 'open target' -c 'copy_range -l {} source'", 4 * CHUNK);
+            format!("-C 'mmap 0 1m' -C 'mwrite -S 7 0 4k' -C 'open target' -C 'copy_range -l {} source'", 4 * CHUNK);
         bash(&pool.path, &format!("xfs_io {script} source")).ok();
         let mut expected = bytes(1, 4 * CHUNK);
         expected[..4 * KIB].fill(7);

@@ -59,7 +59,9 @@ fn can_share(source: &Slot, target: &Slot, copies: u8) -> bool {
     let own = (!source.is_own_blank()).then_some(&source.own);
     let mut chunks = source.shares.iter().map(|share| &share.chunk).chain(own);
     chunks.clone().count() <= MOST_SHARES
-        && chunks.all(|chunk| chunk.record().is_some_and(|record| record.wanted >= copies))
+        && chunks.all(|chunk| {
+            chunk.record().is_some_and(|record| usize::from(record.wanted).min(record.copies.len()) >= copies.into())
+        })
         && !has_reservation(source)
         && !has_reservation(target)
 }

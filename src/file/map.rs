@@ -44,6 +44,10 @@ impl ChunkMap {
     }
 
     pub(super) async fn mapped_slot(&self, id: SlotId) -> Outcome<Slot> {
+        // Mending puts such a row back a part at a time.
+        if MAPS.has_lost_row(&self.cx.meta.lost(), id) {
+            return Err(Fault::Corrupt);
+        }
         let row = MAPS.get(&self.cx.meta, id).await?;
         let (logged, mapping, mut shares) =
             (row.as_ref().map(|row| row.generation), row.unwrap_or_default(), Vec::new());
@@ -57,7 +61,9 @@ impl ChunkMap {
 
     /// A blank chunk for the slot that `taken` is named after.
     pub(super) async fn unused_chunk(&self, taken: ChunkKey) -> Outcome<Arc<Chunk>> {
-        for step in 1..=u16::MAX {
+        // A file that is cloned and rewritten again and again has taken long runs of generations.
+        let leap = fastrand::u16(..);
+        for step in [1].into_iter().chain((0..=u16::MAX).map(|step| step.wrapping_add(leap))) {
             let key = ChunkKey::in_generation(taken.ino, taken.slot(), taken.generation().wrapping_add(step));
             let chunk = self.store.chunks.get(key).await?;
             if chunk.record().is_none() {
@@ -74,7 +80,7 @@ impl ChunkMap {
         // A file that is alone with its old chunk again goes back to writing it in place.
         if let [Share { chunk, blocks }] = &slot.shares[..]
             && (chunk.key.ino, chunk.key.slot()) == (slot.id.ino, slot.id.slot)
-            && slot.is_own_blank()
+            && slot.is_own_unused()
         {
             let (mut transaction, reference) = (self.cx.meta.begin(), Reference { blocks: blocks.clone(), copies });
             if self.store.sharing.thaw(&mut transaction, chunk, slot.id, &reference) {
@@ -166,7 +172,7 @@ impl ChunkMap {
 
 /// Writes a slot's row, or deletes it if it would say nothing.
 fn log(transaction: &mut Transaction<'_>, slot: Slot) -> Slot {
-    let has_row = !slot.shares.is_empty() || (slot.own.key.generation() != 0 && !slot.is_own_blank());
+    let has_row = !slot.shares.is_empty() || (slot.own.key.generation() != 0 && !slot.is_own_unused());
     if has_row {
         MAPS.put(transaction, slot.id, &slot.mapping());
     } else if slot.logged.is_some() {

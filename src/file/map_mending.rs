@@ -7,7 +7,7 @@ use super::Files;
 use crate::blocks::BlockSet;
 use crate::disk::Outcome;
 use crate::ids::{ChunkKey, Ino, SlotId};
-use crate::meta::{CHUNKS, Damage, MAPS, Meta, REFERENCES, Reference};
+use crate::meta::{CHUNKS, Damage, INODES, Inode, MAPS, Mapping, Meta, REFERENCES, Reference};
 use std::collections::BTreeMap;
 
 /// A reference must be in its slot's map. If that row was lost, it is made again.
@@ -32,9 +32,12 @@ pub async fn mend_reference(meta: &Meta, (key, id): (ChunkKey, SlotId)) -> Outco
 /// Each share of a map must have its reference. One whose chunk is gone stays, so that reading it fails.
 pub async fn mend_map(files: &Files, meta: &Meta, id: SlotId, copies: u8) -> Outcome<bool> {
     let version = meta.version();
-    let (mut missing, mut is_whole) = (Vec::new(), true);
+    let (mut missing, mut unrecorded, mut is_whole) = (Vec::new(), Vec::new(), true);
     for (key, blocks) in MAPS.get_surviving(meta, id).await?.unwrap_or_default().shares {
         let record = CHUNKS.get_surviving(meta, key).await?;
+        if record.is_none() {
+            unrecorded.push(files.store.chunks.get(key).await?);
+        }
         is_whole &= record.as_ref().is_some_and(|record| record.blocks.contains(&blocks));
         if REFERENCES.get_surviving(meta, (key, id)).await?.is_none_or(|reference| reference.blocks != blocks) {
             missing.push((key, Reference { blocks, copies }));
@@ -42,6 +45,7 @@ pub async fn mend_map(files: &Files, meta: &Meta, id: SlotId, copies: u8) -> Out
     }
     let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
     missing.iter().for_each(|(key, reference)| REFERENCES.put(&mut transaction, (*key, id), reference));
+    unrecorded.iter().for_each(|chunk| files.store.sharing.keep_name(&mut transaction, chunk));
     if !is_whole {
         files.damage.record(&mut transaction, id.ino, Damage::Dropped);
     }
@@ -52,14 +56,25 @@ pub async fn mend_map(files: &Files, meta: &Meta, id: SlotId, copies: u8) -> Out
 pub async fn mend_count(files: &Files, meta: &Meta, key: ChunkKey) -> Outcome<bool> {
     let version = meta.version();
     let Some(record) = CHUNKS.get_surviving(meta, key).await? else { return Ok(true) };
+    let id = SlotId { ino: key.ino, slot: key.slot() };
     let count = REFERENCES.scan_under(meta, key).surviving().all_keys().await?.len() as u32;
     if count > 0 || record.references.is_some() {
         let chunk = files.store.chunks.get(key).await?;
+        // An inode that is not mapped has lost the commit that first cloned it, and still reads this chunk.
+        let owner = INODES.get_surviving(meta, key.ino).await?;
+        let owner =
+            owner.filter(|inode| !inode.is_mapped && inode.body.chunk_blocks().is_some() && key.generation() == 0);
+        let has_row = MAPS.get_surviving(meta, id).await?.is_some();
         let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
+        if let Some(Inode { copies, .. }) = owner.filter(|_| !has_row) {
+            MAPS.put(&mut transaction, id, &Mapping { generation: 0, shares: vec![(key, record.blocks.clone())] });
+            REFERENCES.put(&mut transaction, (key, id), &Reference { blocks: record.blocks, copies });
+            return Ok(false);
+        }
         files.store.sharing.recount(&mut transaction, &chunk, count);
         return Ok(true);
     }
-    let id = SlotId { ino: key.ino, slot: key.slot() };
+
     let mut mapping = MAPS.get_surviving(meta, id).await?.unwrap_or_default();
     if mapping.generation != key.generation() {
         let named = CHUNKS.get_surviving(meta, ChunkKey::in_generation(id.ino, id.slot, mapping.generation)).await?;

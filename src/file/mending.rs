@@ -7,16 +7,17 @@
 //! changed since. Nothing here removes a chunk file.
 
 use super::node::Node;
-use crate::disk::{Fault, Feature, Lane, Outcome, Pace, Roster};
+use crate::disk::{Fault, Feature, Lane, Member, Outcome, Pace, Roster};
 use crate::events::Event;
 use crate::ids::{ChunkKey, Ino};
 use crate::io::BLOCK;
 use crate::meta::{
     Body, CHUNKS, CLASS_INDEX, DATA, Damage, Entry, INODES, Inode, KeyPart, Kind, LISTINGS, Listing, MAPS, Meta, NAMES,
-    Name, ORPHANS, REFERENCES, Scan, Table, Time, XATTRS,
+    Name, ORPHANS, REFERENCES, Scan, Table, Time, XATTRS, refill,
 };
 use crate::plan::Class;
 use crate::store::Context;
+use crate::text::Text;
 use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -49,10 +50,20 @@ pub struct Mending<'a> {
 }
 
 impl<'a> Mending<'a> {
+    /// A disk that is away, and may have the rows that are lost. Mending gives those up, so it waits for that disk.
+    pub fn awaited_disk(cx: &Context) -> Option<Text> {
+        let (lost, roster) = (cx.meta.lost(), cx.members.roster());
+        let may_return = |member: &&Member| {
+            !member.leaving && !member.damaged && !cx.members.disk(member.id).condition().is_reachable()
+        };
+        let member = roster.members.iter().find(may_return)?;
+        (!lost.is_empty() && lost.can_wait() && !cx.is_read_only()).then(|| member.path.clone())
+    }
+
     /// Does nothing unless something is lost. With `is_alone`, nothing else uses the pool yet.
     pub async fn run(files: &'a Files, is_alone: bool) -> Outcome {
         let cx = &*files.store.cx;
-        if cx.meta.lost().is_empty() {
+        if cx.meta.lost().is_empty() || Mending::awaited_disk(cx).is_some() {
             return Ok(());
         }
         let (named, directories, census, inodes, last_ino) = Default::default();
@@ -61,9 +72,22 @@ impl<'a> Mending<'a> {
         // All gaps must be known before a row that is missing can be told from one that a disk fails to give.
         cx.meta.find_gaps(LANE).await?;
         let lost = cx.meta.lost();
-        if CHUNKS.may_have_lost_rows(&lost) || (mending.has_clones() && MAPS.may_have_lost_rows(&lost)) {
+        let refilled = refill(&cx.meta).await?;
+        if refilled.rows > 0
+            || CHUNKS.may_have_lost_rows(&lost)
+            || (mending.has_clones() && MAPS.may_have_lost_rows(&lost))
+        {
             let keep = |roster: &mut Roster| roster.members.iter_mut().for_each(|it| it.keeps_unlisted = true);
             if cx.is_read_only() { cx.members.amend_before_session(keep) } else { cx.members.change(keep).await? }
+        }
+        for ino in refilled.inodes {
+            if mending
+                .inode(ino)
+                .await?
+                .is_some_and(|node| node.read(|inode| inode.kind == Kind::File && inode.links > 0))
+            {
+                files.damage.record(&mut cx.meta.begin(), ino, Damage::Dropped);
+            }
         }
         mending.mend_all().await?;
 
@@ -80,6 +104,9 @@ impl<'a> Mending<'a> {
         }
         let what = match lost.has_frames() {
             true => "some commits are in no replica's log, so some changes before the last stop are lost",
+            false if refilled.rows > 0 => {
+                "some rows of the metadata were damaged, and have been taken from an older replica"
+            }
             false => "some rows of the metadata are damaged in every replica; the rest has been made to fit",
         };
         cx.members.shared.events.record(Event::error(crate::events::Kind::Metadata, what));
@@ -250,6 +277,18 @@ impl<'a> Mending<'a> {
             return Ok(true);
         };
         let (class, bytes) = (record.class(), record.footprint(self.cx.geometry));
+        let row = (class.clone(), key);
+        let indexed = CLASS_INDEX.get_surviving(self.meta, row.clone()).await?;
+        if indexed != Some(bytes) {
+            // A record from an older store may be one that the census no longer counts.
+            let is_counted = indexed.is_some() || CLASS_INDEX.has_lost_row(&self.meta.lost(), row.clone());
+            let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+            match is_counted {
+                true => CLASS_INDEX.put(&mut transaction, row, &bytes),
+                false => transaction.classify(key, &class, bytes, true),
+            }
+            return Ok(false);
+        }
         if key.ino != Ino::PACKS && record.references.is_none() {
             let Some(owner) = self.inode_or_stand_in(key.ino, Kind::File, version).await? else { return Ok(false) };
             if owner.read(|inode| inode.body.chunk_blocks().is_none()) {
@@ -257,10 +296,6 @@ impl<'a> Mending<'a> {
                 transaction.set_chunk(key, Some(&record), None);
                 return Ok(true);
             }
-        }
-        if CLASS_INDEX.get_surviving(self.meta, (class.clone(), key)).await? != Some(bytes) {
-            let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
-            CLASS_INDEX.put(&mut transaction, (class.clone(), key), &bytes);
         }
         *self.census.entry(class).or_default() += Tally { chunks: 1, bytes };
         Ok(true)

@@ -48,6 +48,11 @@ impl Slot {
         self.own.occupied()[0].is_empty()
     }
 
+    /// Blank, and with no record either. A crash can leave one that lists no block.
+    pub fn is_own_unused(&self) -> bool {
+        self.is_own_blank() && self.own.record().is_none()
+    }
+
     /// Its shares, less some blocks.
     pub fn shares_without(&self, blocks: &BlockSet) -> Vec<Share> {
         let rest = |share: &Share| Share { chunk: share.chunk.clone(), blocks: share.blocks.clone().without(blocks) };

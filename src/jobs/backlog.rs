@@ -10,6 +10,7 @@ use super::removal::Removal;
 use super::replicas::Replicas;
 use super::situation::Situation;
 use crate::disk::{Disk, Member, Roster};
+use crate::file::Mending;
 use crate::plan::Standing;
 use crate::pool::Pool;
 use crate::report::{Work, WorkKind};
@@ -84,6 +85,12 @@ impl Backlog {
                     Some(format!("no disk can take the metadata: {fault}; mend the disks and mount the pool again"))
                 }
                 _ if board.is_moving => None,
+                WorkKind::Repair | WorkKind::Recovery if let Some(path) = Mending::awaited_disk(&pool.store.cx) => {
+                    Some(format!(
+                        "some metadata is damaged, and {path} may have it; bring that disk back, or give it up with \
+                     `keelfs disk remove POOL {path}`"
+                    ))
+                }
                 kind if let Some(fault) = board.lasting_failures.get(&kind) => {
                     Some(format!("it keeps failing: {fault}; check the disks, and it is tried again"))
                 }

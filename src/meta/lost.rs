@@ -4,6 +4,8 @@
 
 use super::Key;
 use super::tables::GAPS;
+use super::tables::{COUNTERS, INODES, TALLIES};
+use crate::ids::Ino;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +43,14 @@ impl Lost {
         self.0.contains(&Gap::Frames)
     }
 
-    fn ranges(&self) -> impl Iterator<Item = (&Key, &Key)> {
+    /// Whether the pool can be used before it is mended. A gap is safe to leave, since reading it fails, unless it has
+    /// what new inodes are numbered by, what the disks' contents are counted by, or the root.
+    pub fn can_wait(&self) -> bool {
+        let touches = |prefix: Key| self.touches(&prefix, &prefix, None);
+        !self.has_frames() && ![COUNTERS.prefix(), TALLIES.prefix(), INODES.key(&Ino::ROOT)].into_iter().any(touches)
+    }
+
+    pub(super) fn ranges(&self) -> impl Iterator<Item = (&Key, &Key)> {
         self.0.iter().filter_map(|gap| if let Gap::Keys(first, last) = gap { Some((first, last)) } else { None })
     }
 

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 pub const FILE: &str = "meta.redb";
 /// A store that is being built, and takes the other's name once it is whole.
 pub const SUCCESSOR: &str = "meta.new";
-/// A store that fell out of use while no other was sound. Nothing reads it.
+/// A store that fell out of use while no other was sound. Gaps are filled from it.
 pub const KEPT: &str = "meta.kept";
 const LEAST_STEP: u64 = 256 * KIB;
 

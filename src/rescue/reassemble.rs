@@ -195,7 +195,7 @@ pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -
 pub fn reassemble_unlisted(pool: &Pool, into: &Path) -> Result<Extraction, Error> {
     let mut chunks = pool.workers.block_on(list_chunk_files(&pool.members));
     let is_listed = |key: ChunkKey| pool.workers.block_on(CHUNKS.get(&pool.meta, key));
-    chunks.retain(|key, _| !matches!(is_listed(*key), Ok(Some(_))));
+    chunks.retain(|key, _| !matches!(is_listed(*key), Ok(Some(record)) if !record.copies.is_empty()));
     if chunks.is_empty() { Ok(Extraction::default()) } else { write_out(&pool.members, chunks, into, &|_, _| ()) }
 }
 

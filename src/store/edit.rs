@@ -65,7 +65,10 @@ impl ChunkEditor {
     /// Makes sure that the chunk has copies, and that their disks have room. Returns the blocks that it would gain.
     fn find_disks(&self, state: &mut ChunkState, addition: &Addition, full_disks: &[DiskId]) -> Outcome<u32> {
         state.failure.map_or(Ok(()), Err)?;
-        assert!(!state.is_frozen(), "a frozen chunk must not be written");
+        // Only maps that do not fit their chunks can lead here.
+        if state.is_frozen() {
+            return Err(Fault::Corrupt);
+        }
         let Addition { run, placing, margin, .. } = addition;
         let added = state.blocks.gaps(run.clone()).without(&state.reserved.within(run.clone())).count();
         let footprint = if added == 0 { 0 } else { self.cx.geometry.footprint(state.occupied().count() + added) };

@@ -88,7 +88,7 @@ impl Reconciler {
             let read = |run: Run| async { (run.clone(), self.copies.read_each(key, &copies, &{ run }, lane).await) };
             for (run, reads) in or_by_block(run, read, |(_, reads)| reads.iter().all(Result::is_err)).await {
                 require_descriptors(&reads)?;
-                if reads.iter().all(|read| matches!(read, Err(Fault::Hung | Fault::Absent))) {
+                if reads.iter().all(|read| read.as_ref().is_err_and(|fault| fault.is_interruption())) {
                     return Err(Fault::Absent);
                 }
                 for (number, block) in run.enumerate() {

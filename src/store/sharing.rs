@@ -9,7 +9,7 @@ use super::stall::Stalls;
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Outcome};
 use crate::ids::{ChunkKey, SlotId};
-use crate::meta::{REFERENCES, RELEASED, Reference, Transaction};
+use crate::meta::{ChunkRecord, REFERENCES, RELEASED, Reference, Transaction};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -58,6 +58,10 @@ impl Sharing {
             None => REFERENCES.delete(transaction, (chunk.key, user)),
         }
         let state = &mut *chunk.state.lock();
+        // Only a loss of metadata leaves a share of a chunk that is not frozen, and that chunk is another's now.
+        if old.is_some() && !state.is_frozen() {
+            return;
+        }
         debug_assert!(state.record.as_ref().is_none_or(|record| record.blocks == state.blocks), "it is not published");
         state.reference_edits += 1;
         state.wanted = state.wanted.max(new.map_or(0, |new| new.copies));
@@ -79,8 +83,18 @@ impl Sharing {
             state.reference_edits += 1;
             state.wanted = reference.copies;
             state.amend(transaction, chunk.key, |record| record.references = None);
+            // Until this is durable a crash brings its other users back, and a dirty mark may be there already.
+            state.fence = transaction.stamp();
         }
         is_sole
+    }
+
+    /// Records a shared chunk whose record was lost as having no blocks, so that no new chunk takes its name.
+    pub fn keep_name(&self, transaction: &mut Transaction<'_>, chunk: &Chunk) {
+        let state = &mut *chunk.state.lock();
+        if state.record.is_none() {
+            state.log(transaction, chunk.key, ChunkRecord { references: Some(0), ..ChunkRecord::default() });
+        }
     }
 
     /// Sets the count to what a recount has found.
@@ -120,34 +134,34 @@ impl Sharing {
     async fn free(self: Arc<Self>, key: ChunkKey) -> Outcome {
         self.cx.meta.admit().await?;
         let chunk = self.chunks.get(key).await?;
-        loop {
-            let edits = chunk.state.lock().reference_edits;
-            let (mut rows, mut count, mut used, mut copies) =
-                (REFERENCES.scan_under(&self.cx.meta, key), 0, BlockSet::default(), 0);
-            while let Some((_, reference)) = rows.next().await? {
-                (count, used, copies) = (count + 1, used.with(&reference.blocks), copies.max(reference.copies));
-            }
-            let chunk = chunk.flushing().await;
-            let mut transaction = self.cx.meta.begin();
-            if chunk.state.lock().reference_edits != edits {
-                continue;
-            }
-            match chunk.record().and_then(|record| record.references) {
-                // It was thawed or freed meanwhile.
-                None => {}
-                // A reference is lost, and with it the knowledge of what is unused.
-                Some(recorded) if recorded != count => return Err(Fault::Corrupt),
-                Some(0) => self.editor.cut(&mut transaction, &chunk, &BlockSet::of(0..self.cx.geometry.blocks())),
-                Some(_) => {
-                    chunk.set_wanted(&mut transaction, copies);
-                    let [occupied, _] = chunk.occupied();
-                    if !used.contains(&occupied) {
-                        self.editor.cut(&mut transaction, &chunk, &occupied.without(&used));
-                    }
-                }
-            }
-            RELEASED.delete(&mut transaction, key);
+        let edits = chunk.state.lock().reference_edits;
+        let (mut rows, mut count, mut used, mut copies) =
+            (REFERENCES.scan_under(&self.cx.meta, key), 0, BlockSet::default(), 0);
+        while let Some((_, reference)) = rows.next().await? {
+            (count, used, copies) = (count + 1, used.with(&reference.blocks), copies.max(reference.copies));
+        }
+        let chunk = chunk.flushing().await;
+        let mut transaction = self.cx.meta.begin();
+        if chunk.state.lock().reference_edits != edits {
+            // Not at once, or a chunk that is cloned all the time would hold up all other freeing.
+            self.release(&mut transaction, key);
             return Ok(());
         }
+        match chunk.record().and_then(|record| record.references) {
+            // It was thawed or freed meanwhile.
+            None => {}
+            // A reference is lost, and with it the knowledge of what is unused.
+            Some(recorded) if recorded != count => return Err(Fault::Corrupt),
+            Some(0) => self.editor.cut(&mut transaction, &chunk, &BlockSet::of(0..self.cx.geometry.blocks())),
+            Some(_) => {
+                chunk.set_wanted(&mut transaction, copies);
+                let [occupied, _] = chunk.occupied();
+                if !used.contains(&occupied) {
+                    self.editor.cut(&mut transaction, &chunk, &occupied.without(&used));
+                }
+            }
+        }
+        RELEASED.delete(&mut transaction, key);
+        Ok(())
     }
 }

@@ -134,3 +134,24 @@ fn check_finds_a_reference_that_is_missing_and_nothing_is_freed_for_it() -> Chec
     assert!(rig.contents(clone)? == pattern(1, SIZE));
     Ok(())
 }
+
+#[test]
+fn a_crash_does_not_bring_back_a_clone_whose_source_has_been_written_in_place() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 2, 2)?;
+    let original = rig.make_file("original", &pattern(1, CHUNK))?;
+    let overwrite =
+        |tag| rig.write(original, 0, &pattern(tag, CHUNK)).and_then(|()| rig.run(rig.fs.sync(original, true)));
+    // The second leaves a dirty mark, so that the last needs no commit for one.
+    overwrite(2).and_then(|()| overwrite(3))?;
+    let clone = clone_into(&rig, original, Ino::ROOT, "clone")?;
+    rig.run(rig.fs.sync(clone, false))?;
+    rig.edit(clone, Edit::Truncate(0))?;
+    machine.take_crash_points();
+    overwrite(4)?;
+    for state in machine.take_crash_points() {
+        let bytes = Rig::open(&Machine::new(state))?.contents(clone)?;
+        assert!(bytes.is_empty() || bytes == pattern(3, CHUNK));
+    }
+    Ok(())
+}

@@ -1,9 +1,12 @@
 //! Rows and frames that no replica has any more, and pools that went on from an older state.
 
 use crate::sim::{Machine, Part, State, disk_path};
-use crate::support::{CHUNK, Check, Copying, Files, Rig, candidate, disk_name, during, for_seeds, pattern, require};
+use crate::support::{
+    CHUNK, Check, Copying, Edit, Files, Rig, candidate, disk_name, during, for_seeds, pattern, require,
+};
 use fastrand::Rng;
 use keelfs::disk::DiscoveryError;
+use keelfs::file::Mending;
 use keelfs::ids::{DiskId, Ino};
 use keelfs::io::{BLOCK, Backend, Host, Workers};
 use keelfs::meta::{Body, INODES, Inode};
@@ -42,6 +45,19 @@ fn count_lost(rig: &Rig, files: &Files) -> Check<usize> {
     Ok(lost)
 }
 
+/// What is written to the damaged files that had clones shows in no clone.
+fn require_rewrites_stay_apart(rig: &Rig, files: &Files) -> Check {
+    let (mut files, damaged) = (files.clone(), rig.pool.files.damage.files());
+    for (name, bytes) in files.iter_mut().filter(|(name, _)| name.starts_with("file")) {
+        if let Some(ino) = rig.find(Ino::ROOT, name).ok().filter(|ino| damaged.contains(ino)) {
+            *bytes = pattern(5000, bytes.len());
+            rig.edit(ino, Edit::Truncate(0)).and_then(|()| rig.write(ino, 0, bytes))?;
+        }
+    }
+    rig.run(rig.pool.files.publisher.sync_all())?;
+    count_lost(rig, &files).map(drop)
+}
+
 /// Everything can be deleted, after which nothing is left and the pool is sound.
 fn require_fresh_start(rig: &Rig) -> Check {
     rig.make_file("new", &pattern(1, CHUNK))?;
@@ -53,7 +69,8 @@ fn require_fresh_start(rig: &Rig) -> Check {
     rig.run(rig.pool.files.reclaimer.reclaim(None))?;
     rig.catch_up()?;
     rig.require_sound()?;
-    require!(rig.chunks()?.is_empty(), "chunks are left");
+    // Nothing tells a pack of the files in it that have lost their inodes.
+    require!(rig.chunks()?.iter().all(|(key, _)| key.ino == Ino::PACKS), "chunks are left");
     require!(rig.health() == Health::Healthy, "{:?}", rig.run(rig.admin.status.get()).notes);
     Ok(())
 }
@@ -149,6 +166,7 @@ fn lose_each_page(make_files: impl Fn(&Rig) -> Check<Files>) -> Check {
         rig.scrub()?;
         let lost = count_lost(&rig, &files)?;
         require!(lost <= 110, "{lost} files are lost");
+        require_rewrites_stay_apart(&rig, &files)?;
         hurt.set(hurt.get() + usize::from(lost > 0));
         require_fresh_start(&rig)
     });
@@ -364,5 +382,43 @@ fn one_commit_more_than_a_cleanly_unmounted_image_has_is_enough_to_refuse_it() -
     rig.close()?;
     machine.hardware().unplugged.clear();
     assert!(matches!(Rig::open(&machine).map(drop), Err(OpenError::Discovery(DiscoveryError::Overtaken { .. }))));
+    Ok(())
+}
+
+#[test]
+fn rows_that_go_bad_while_a_disk_is_away_come_back_with_it() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 2, 2)?;
+    let files = commit_files(&rig, 0..300)?;
+    rig.close()?;
+    let (pages, waits) = (leaves(&machine), std::cell::Cell::new(0));
+    for_seeds(0..pages.len() as u64, |seed| {
+        let mut state = machine.state();
+        spoil_page(&mut state, 0, pages[seed as usize]);
+        let machine = Machine::new(state);
+        machine.hardware().unplugged = vec![1];
+        let Ok(mut rig) = Rig::open(&machine) else { return Ok(()) };
+        let _ = (rig.scrub(), rig.catch_up());
+        if Mending::awaited_disk(&rig.pool.store.cx).is_none() {
+            return Ok(());
+        }
+        waits.set(waits.get() + 1);
+        machine.hardware().unplugged.clear();
+        if seed % 2 == 0 {
+            rig.close()?;
+            rig = Rig::open(&machine)?;
+        }
+        let _ = rig.catch_up();
+        rig.catch_up()?;
+        for (name, bytes) in &files {
+            require!(
+                rig.find(Ino::ROOT, name).and_then(|ino| rig.contents(ino)).as_ref() == Ok(bytes),
+                "{name} is lost"
+            );
+        }
+        require!(rig.list(Ino::ROOT)?.len() == files.len(), "there are more names than files");
+        require_fresh_start(&rig)
+    });
+    assert!(waits.get() > 15, "mending waited only {} times", waits.get());
     Ok(())
 }

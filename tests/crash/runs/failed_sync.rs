@@ -31,7 +31,7 @@ fn restart_and_cut_power(state: State, rng: &mut Rng) -> Check {
 
 #[test]
 fn recovery_trusts_nothing_that_a_failed_sync_left_in_the_cache() -> Check {
-    const MOST_CALLS: u64 = 60;
+    const MOST_CALLS: u64 = 70;
     let machine = Machine::new(State { buffered: true, ..State::default() });
     let rig = Rig::create(&machine, 1, 1)?;
     store_sample(&rig)?;
