@@ -38,7 +38,7 @@ mod shared;
 
 pub use chunk_file::FileName;
 pub use clock::Clock;
-pub use deletions::Top;
+pub use deletions::FolderListing;
 pub use device::Disk;
 pub use discovery::{DiscoveryError, FOLDER, Found, Gathering, Probe, gather, probe};
 pub use errors::ErrorCounts;
@@ -50,7 +50,7 @@ pub use head::{Head, Header, block_sum};
 pub use health::Condition;
 pub use label::{Label, LabelError};
 pub use ledger::{Ledger, Usage};
-pub use losses::Doubts;
+pub use losses::PendingChecks;
 pub use members::Members;
 pub use redundancy::{on_all, on_any};
 pub use roster::{Member, Roster};

@@ -12,11 +12,12 @@
 //! | `Meta::log` | Writing a frame to every replica |
 //! | `Members::changing` | Writing the labels |
 //! | `Logs::tail` | One blocking append, on a worker thread |
-//! | `Meta::live` | No wait and no I/O. An open [`Transaction`] holds it |
+//! | `Meta::live` | No wait and no I/O. An open [`Batch`] holds it |
 //!
 //! The other locks of [`crate::disk`] come after all of these. `Store::view`, `Store::applied`, `Pages::sums` and
 //! `DeferringFile::unsynced` are held only to read or change their value, and nothing is taken inside them.
 
+mod batch;
 mod commit;
 mod correction;
 mod deferring;
@@ -39,11 +40,11 @@ mod step;
 mod store;
 mod table;
 mod tables;
-mod transaction;
 mod view;
 
 use key::Key;
 
+pub use batch::{Batch, Stamp};
 pub use key_part::{Compound, KeyPart, Name};
 pub use lost::Lost;
 pub use records::{Body, ChunkRecord, Counters, Damage, Entry, Inode, Kind, Listing, Mapping, Reference, Time};
@@ -53,4 +54,3 @@ pub use replica::REPLICA_FILES;
 pub use state::Meta;
 pub use table::{Scan, Table};
 pub use tables::*;
-pub use transaction::{Stamp, Transaction};

@@ -51,7 +51,7 @@ pub async fn create(workers: Arc<Workers>, host: Arc<dyn Host>, blueprint: &Blue
     }
     roster.replicas = replicas.into_iter().map(|(disk, _)| disk).collect();
 
-    newcomer::enrol(&members, &newcomers, &roster).await?;
+    newcomer::register(&members, &newcomers, &roster).await?;
     match initialize(&members, roster, blueprint.copies).await {
         Ok(pool) => Ok(pool),
         Err(fault) => {
@@ -75,9 +75,9 @@ async fn initialize(members: &Arc<Members>, roster: Roster, copies: u8) -> Outco
     let (kind, parent) = (Kind::Directory, Ino::ROOT);
     let root = Inode { kind, permissions: 0o755, links: 2, uid, gid, parent, copies, ..Inode::born_now() };
     {
-        let mut transaction = pool.meta.begin();
-        pool.files.nodes.create(&mut transaction, root, &[]);
-        transaction.count(|counters| counters.oldest_verified = unix_now());
+        let mut batch = pool.meta.begin();
+        pool.files.nodes.create(&mut batch, root, &[]);
+        batch.count(|counters| counters.oldest_verified = unix_now());
     }
     pool.meta.flush_all().await?;
     Ok(pool)

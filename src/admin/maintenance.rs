@@ -115,7 +115,7 @@ impl Maintenance {
         let _replicating = self.replicas.lock().await;
         if self.pool.meta.replicas().iter().all(|(id, _)| *id == member.id) {
             // The only replica is in use, and must stay open.
-            disk.pardon();
+            disk.clear_damaged();
             disk.record(Level::Info, Kind::Disk, "is back");
             return Ok(members.change(|_| ()).await?);
         }

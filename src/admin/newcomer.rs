@@ -154,7 +154,7 @@ pub fn fill_in_views(views: &mut [DiskView], newcomers: &[Newcomer]) {
 }
 
 /// Makes, locks and labels the folders, and enrols the disks. If one fails, none is left.
-pub async fn enrol(members: &Members, newcomers: &[Newcomer], roster: &Roster) -> Result<(), Error> {
+pub async fn register(members: &Members, newcomers: &[Newcomer], roster: &Roster) -> Result<(), Error> {
     for (done, newcomer) in newcomers.iter().enumerate() {
         let directory = newcomer.directory.clone();
         // Writing a label tests that the disk takes writes. This one lists no members, so if a crash leaves it behind,
@@ -175,7 +175,7 @@ pub async fn enrol(members: &Members, newcomers: &[Newcomer], roster: &Roster) -
                 .map(|()| folder)
         };
         match members.shared.workers.compute(make).await {
-            Ok(folder) => drop(members.enrol(&newcomer.member, Some(folder))),
+            Ok(folder) => drop(members.register(&newcomer.member, Some(folder))),
             Err(error) => {
                 withdraw(members, &newcomers[..done]).await;
                 return Err(unusable(&newcomer.member.path)(error));
@@ -188,6 +188,6 @@ pub async fn enrol(members: &Members, newcomers: &[Newcomer], roster: &Roster) -
 
 pub async fn withdraw(members: &Members, newcomers: &[Newcomer]) {
     for newcomer in newcomers {
-        members.dismiss(&members.disk(newcomer.member.id)).await;
+        members.wipe_and_forget(&members.disk(newcomer.member.id)).await;
     }
 }

@@ -281,7 +281,7 @@ impl Disk {
             if failure.is_some() { Ok(failure) } else { synced.map(|()| None) }
         });
         name_lost.await?.map_or(Ok(()), |fault| {
-            self.condemn();
+            self.set_damaged();
             Err(fault)
         })
     }

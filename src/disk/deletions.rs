@@ -2,7 +2,7 @@
 
 use super::chunk_file::{CHUNKS, Folder};
 use super::flow::Kind;
-use super::losses::Doubts;
+use super::losses::PendingChecks;
 use super::{Disk, FOLDER, Fault, FileName, Lane, Outcome, clock, label};
 use crate::events::{self, Level};
 use crate::ids::Serial;
@@ -20,9 +20,9 @@ pub(super) struct Watcher {
 }
 
 /// What the top of a folder holds.
-pub struct Top(Vec<String>);
+pub struct FolderListing(Vec<String>);
 
-impl Top {
+impl FolderListing {
     pub fn has_all(&self, names: &[&str]) -> bool {
         names.iter().all(|name| self.0.iter().any(|present| present == name))
     }
@@ -59,7 +59,7 @@ impl Folder {
         let losses = &mut *self.losses.lock();
         match deletion {
             Deletion::Untold => losses.note_overflow(),
-            Deletion::Of { directory: "." | CHUNKS, .. } => losses.doubts.top = true,
+            Deletion::Of { directory: "." | CHUNKS, .. } => losses.checks.top = true,
             Deletion::Of { name, .. } => match FileName::parse(name) {
                 Some(name) if !losses.was_expected(name) => losses.note_lost(name, self.opened(name.serial)),
                 _ => return false,
@@ -131,18 +131,19 @@ impl Disk {
         }
     }
 
-    pub fn doubts(&self) -> Doubts {
-        self.with_losses(|losses| losses.doubts)
+    pub fn pending_checks(&self) -> PendingChecks {
+        self.with_losses(|losses| losses.checks)
     }
 
-    pub fn take_doubts(&self) -> Doubts {
-        self.with_losses(|losses| std::mem::take(&mut losses.doubts))
+    pub fn take_pending_checks(&self) -> PendingChecks {
+        self.with_losses(|losses| std::mem::take(&mut losses.checks))
     }
 
     /// Has them looked into at the next chance.
-    pub fn raise(&self, doubts: Doubts) {
+    pub fn request_checks(&self, checks: PendingChecks) {
         self.with_losses(|losses| {
-            losses.doubts = Doubts { top: losses.doubts.top | doubts.top, chunks: losses.doubts.chunks | doubts.chunks }
+            losses.checks =
+                PendingChecks { top: losses.checks.top | checks.top, chunks: losses.checks.chunks | checks.chunks }
         });
     }
 
@@ -178,14 +179,14 @@ impl Disk {
     }
 
     /// Lists the top of the folder, after making it again if it was deleted.
-    pub async fn top(self: &Arc<Self>) -> Outcome<Top> {
+    pub async fn list_folder(self: &Arc<Self>) -> Outcome<FolderListing> {
         let may_write = !self.shared.read_only;
         self.perform(Kind::Call, Lane::Foreground, move |folder| {
             if may_write {
                 folder.volume.revive(FOLDER)?;
                 folder.watch(".");
             }
-            folder.volume.list(".").map(Top)
+            folder.volume.list(".").map(FolderListing)
         })
         .await
     }

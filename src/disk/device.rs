@@ -155,7 +155,8 @@ impl Disk {
         self.state.lock().path.clone()
     }
 
-    pub fn tenure(&self) -> u32 {
+    /// Changes whenever the disk is attached anew, which may have dropped writes that were not synced.
+    pub fn attachment(&self) -> u32 {
         self.state.lock().attachments
     }
 

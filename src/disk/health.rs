@@ -112,7 +112,7 @@ impl Disk {
         if self.condition() != Condition::Good {
             return;
         }
-        let (attachment, path, write) = (self.tenure(), self.path().to_path().join(FOLDER), !self.shared.read_only);
+        let (attachment, path, write) = (self.attachment(), self.path().to_path().join(FOLDER), !self.shared.read_only);
         let look = move |folder: &dyn Volume| Ok(folder.ailment(&path, label::FILES[0], write));
         let Ok(ailment) = self.call(Lane::Foreground, look).await else { return };
         let state = &mut *self.state.lock();
@@ -133,7 +133,7 @@ impl Disk {
     }
 
     /// Takes the mark of damage off a disk that is still attached.
-    pub fn pardon(&self) {
+    pub fn clear_damaged(&self) {
         let mut state = self.state.lock();
         state.damaged = false;
         state.recent_errors.clear();
@@ -170,13 +170,13 @@ impl Disk {
             state.recent_errors.push_back(Instant::now());
             if state.recent_errors.len() > settings.error_limit.into() {
                 drop(state);
-                self.condemn();
+                self.set_damaged();
             }
         }
     }
 
     /// Marks it damaged. It is still read where no other copy is left.
-    pub fn condemn(&self) {
+    pub fn set_damaged(&self) {
         self.mark_damaged(&mut self.state.lock(), "");
     }
 

@@ -165,7 +165,7 @@ impl Ledger {
     }
 
     /// Promised bytes have been written, or never will be. The next sample tells which.
-    pub fn settle(&mut self, bytes: u64) {
+    pub fn end_promise(&mut self, bytes: u64) {
         self.promised -= bytes;
         self.taken += bytes;
     }

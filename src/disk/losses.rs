@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 /// What is yet to be looked into, beside the chunk files that are known to be lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Doubts {
+pub struct PendingChecks {
     /// Something at the top of the folder may be missing.
     pub top: bool,
     /// Any chunk file may be.
@@ -17,7 +17,7 @@ pub struct Doubts {
 
 #[derive(Default)]
 pub(super) struct Losses {
-    pub doubts: Doubts,
+    pub checks: PendingChecks,
     /// Directories whose deletions are heard of.
     watched: HashSet<String>,
     /// Chunk files that the pool has deleted itself, until that is heard of.
@@ -49,7 +49,7 @@ impl Losses {
 
     pub fn note_overflow(&mut self) {
         self.expected.clear();
-        self.doubts = Doubts { top: true, chunks: true };
+        self.checks = PendingChecks { top: true, chunks: true };
     }
 
     pub fn note_lost(&mut self, name: FileName, file: Option<Arc<dyn Handle>>) {

@@ -36,7 +36,7 @@ impl Members {
             let found = present.get(&member.id).filter(|_| !member.offline);
             member.path = found.map_or(&member.path, |found| &found.path).clone();
             member.drives = found.map(|found| found.drives.clone()).unwrap_or_default();
-            members.enrol(member, found.map(|found| found.folder.clone()));
+            members.register(member, found.map(|found| found.folder.clone()));
         }
         members.adopt(roster);
         members.measure().await;
@@ -67,14 +67,14 @@ impl Members {
     }
 
     /// Makes a disk known. It is a member once the roster lists it.
-    pub fn enrol(&self, member: &Member, folder: Option<Arc<dyn Volume>>) -> Arc<Disk> {
+    pub fn register(&self, member: &Member, folder: Option<Arc<dyn Volume>>) -> Arc<Disk> {
         let disk = Disk::new(member.id, member.path.clone(), self.shared.clone());
         disk.ledger.lock().limit = member.size;
         if let Some(folder) = folder {
             disk.attach(member.path.clone(), folder);
         }
         if member.damaged {
-            disk.condemn();
+            disk.set_damaged();
         }
         self.disks.write().insert(member.id, disk.clone());
         disk
@@ -232,7 +232,7 @@ impl Members {
         let failures = disks.iter().zip(outcomes).filter_map(|(disk, outcome)| Some((disk, outcome.err()?)));
         let note = |(disk, fault): (&Arc<Disk>, Fault)| {
             if fault.blames_disk() || fault == Fault::Vanished {
-                disk.condemn();
+                disk.set_damaged();
             }
             disk.id
         };
@@ -250,7 +250,7 @@ impl Members {
     }
 
     /// Removes the pool's emptied folder from a disk that the roster no longer lists, if it answers, and forgets it.
-    pub async fn dismiss(&self, disk: &Arc<Disk>) {
+    pub async fn wipe_and_forget(&self, disk: &Arc<Disk>) {
         let wipe = disk.commit(Lane::Foreground, |folder| {
             let parent = folder.enter("..")?;
             Label::remove(folder)?;

@@ -1,7 +1,7 @@
 //! Copying whole slots from one file to another, by having both share their chunks.
 //!
 //! Both files are published first, so that only durable blocks are shared and the target's size covers nothing that is
-//! not. Then one transaction freezes the source's chunks and gives them to the target, in the place of what that had.
+//! not. Then one batch freezes the source's chunks and gives them to the target, in the place of what that had.
 
 use super::map::ChunkMap;
 use super::node::{Exclusive, Node};
@@ -12,12 +12,12 @@ use super::small::SmallFiles;
 use super::write::FileWriter;
 use crate::blocks::BlockSet;
 use crate::disk::{Feature, Outcome};
-use crate::meta::Transaction;
+use crate::meta::Batch;
 use crate::store::{Chunk, Context, Flushing, Store};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// Slots with data that one transaction takes on.
+/// Slots with data that one batch takes on.
 const SLOTS_AT_ONCE: usize = 256;
 /// Each clone of a slot that has been written since the last adds a share, and a read may have to ask them all.
 const MOST_SHARES: usize = 8;
@@ -140,9 +140,9 @@ impl Cloner {
         for pair in &pairs {
             replaced.push(pair.target.own.flushing().await);
         }
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         for (pair, replaced) in pairs.iter().zip(&replaced) {
-            self.share(&mut transaction, source, target, pair, replaced);
+            self.share(&mut batch, source, target, pair, replaced);
         }
         for (node, is_target) in [(source, false), (target, true)] {
             let state = &mut *node.state.lock();
@@ -153,7 +153,7 @@ impl Cloner {
             }
             state.inode.is_mapped = true;
             state.note_moved();
-            state.log(&mut transaction, node.ino);
+            state.log(&mut batch, node.ino);
         }
         Ok(len)
     }
@@ -188,24 +188,16 @@ impl Cloner {
         Ok((pairs, span.len.min(count * chunk_size)))
     }
 
-    fn share(
-        &self,
-        transaction: &mut Transaction<'_>,
-        source: &Node,
-        target: &Node,
-        pair: &Pair,
-        replaced: &Flushing<'_>,
-    ) {
+    fn share(&self, batch: &mut Batch<'_>, source: &Node, target: &Node, pair: &Pair, replaced: &Flushing<'_>) {
         let mut shares = pair.source.shares.clone();
         if let Some(own) = pair.successor.clone() {
             shares.push(Share { chunk: pair.source.own.clone(), blocks: pair.source.own.blocks() });
             let frozen = Slot { own, shares: shares.clone(), ..pair.source.clone() };
-            self.map.replace(transaction, &pair.source, frozen, source.read(|inode| inode.copies));
+            self.map.replace(batch, &pair.source, frozen, source.read(|inode| inode.copies));
         }
         let (state, before) = (&mut *target.state.lock(), pair.target.count());
-        self.store.editor.cut(transaction, replaced, &BlockSet::of(0..self.cx.geometry.blocks()));
-        let clone =
-            self.map.replace(transaction, &pair.target, Slot { shares, ..pair.target.clone() }, state.inode.copies);
+        self.store.editor.cut(batch, replaced, &BlockSet::of(0..self.cx.geometry.blocks()));
+        let clone = self.map.replace(batch, &pair.target, Slot { shares, ..pair.target.clone() }, state.inode.copies);
         state.recount(before, clone.count());
         // Under the same lock as the cut, or a read could take the blank chunk for the contents.
         state.inode.is_mapped = true;

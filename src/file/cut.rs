@@ -8,12 +8,12 @@ use crate::blocks::BlockSet;
 use crate::disk::Outcome;
 
 use crate::io::BLOCK;
-use crate::meta::{Body, Transaction};
+use crate::meta::{Batch, Body};
 use crate::store::{Context, Store};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Chunks that one transaction cuts. A longer cut goes from the end, in steps.
+/// Chunks that one batch cuts. A longer cut goes from the end, in steps.
 const CUT_AT_ONCE: usize = 4096;
 const BLOCK_BYTES: u64 = BLOCK as u64;
 
@@ -64,7 +64,7 @@ impl Cutter {
     }
 
     async fn shorten(self: &Arc<Self>, node: &Exclusive<'_>, indexes: &[u64], size: u64) -> Outcome {
-        self.cut_chunks(node, indexes, size.next_multiple_of(BLOCK_BYTES)..u64::MAX, |transaction| {
+        self.cut_chunks(node, indexes, size.next_multiple_of(BLOCK_BYTES)..u64::MAX, |batch| {
             let state = &mut *node.state.lock();
             (state.size, state.inode.size) = (size, state.inode.size.min(size));
             if let Body::Inline { len } | Body::Packed { len, .. } = &mut state.inode.body {
@@ -78,13 +78,13 @@ impl Cutter {
             state.stored_version = state.version + 1;
             state.version += 2;
             if size == 0 {
-                self.bodies.replace_body(transaction, node.ino, state, Body::Empty);
+                self.bodies.replace_body(batch, node.ino, state, Body::Empty);
                 (state.chunk_blocks, state.failure, state.has_lost_holes) = (None, None, false);
                 state.touched.clear();
-                self.damage.clear(transaction, node.ino);
-                self.damage.note_stored(transaction, node.ino, state);
+                self.damage.clear(batch, node.ino);
+                self.damage.note_stored(batch, node.ino, state);
             }
-            state.log(transaction, node.ino);
+            state.log(batch, node.ino);
         })
         .await
     }
@@ -94,19 +94,19 @@ impl Cutter {
         let chunk_size = self.cx.geometry.chunk_size();
         let indexes = self.map.used_slots(node, range.start / chunk_size..range.end.div_ceil(chunk_size), usize::MAX);
         for step in indexes.await?.chunks(CUT_AT_ONCE) {
-            self.cut_chunks(node, step, range.clone(), |transaction| node.update(transaction, |_| ())).await?;
+            self.cut_chunks(node, step, range.clone(), |batch| node.update(batch, |_| ())).await?;
             self.cx.meta.admit().await?;
         }
         Ok(())
     }
 
-    /// Makes a hole of the blocks that start in `range`, and does `also` in the same transaction.
+    /// Makes a hole of the blocks that start in `range`, and does `also` in the same batch.
     async fn cut_chunks(
         &self,
         node: &Exclusive<'_>,
         indexes: &[u64],
         range: Range<u64>,
-        also: impl FnOnce(&mut Transaction<'_>),
+        also: impl FnOnce(&mut Batch<'_>),
     ) -> Outcome {
         let mut slots = Vec::new();
         for &index in indexes {
@@ -118,16 +118,16 @@ impl Cutter {
         for (slot, _) in &slots {
             flushing.push(slot.own.flushing().await);
         }
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         for ((slot, holes), own) in slots.iter().zip(&flushing) {
             let (state, before) = (&mut *node.state.lock(), slot.count());
-            self.store.editor.cut(&mut transaction, own, holes);
-            state.recount(before, self.map.unshare(&mut transaction, slot, holes, state.inode.copies).count());
+            self.store.editor.cut(&mut batch, own, holes);
+            state.recount(before, self.map.unshare(&mut batch, slot, holes, state.inode.copies).count());
             if state.inode.is_mapped && state.chunk_blocks.is_some() {
                 state.note_moved();
             }
         }
-        also(&mut transaction);
+        also(&mut batch);
         Ok(())
     }
 }

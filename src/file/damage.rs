@@ -4,7 +4,7 @@ use super::node::NodeState;
 use crate::blocks::BlockSet;
 use crate::disk::{Feature, Lane, Outcome, Pace};
 use crate::ids::{ChunkKey, Ino};
-use crate::meta::{Body, CHUNKS, DAMAGED, Damage, INODES, REFERENCES, Transaction};
+use crate::meta::{Batch, Body, CHUNKS, DAMAGED, Damage, INODES, REFERENCES};
 use crate::store::{Context, Owners};
 use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
@@ -46,45 +46,45 @@ impl DamageList {
         self.record(&mut self.cx.meta.begin(), ino, Damage::Unreadable);
     }
 
-    pub fn record(&self, transaction: &mut Transaction<'_>, ino: Ino, damage: Damage) {
+    pub fn record(&self, batch: &mut Batch<'_>, ino: Ino, damage: Damage) {
         let files = &mut *self.files.lock();
         if files.get(&ino) < Some(&damage) {
             files.insert(ino, damage);
             // The event is left to a layer that can name the file.
             self.cx.members.shared.news.ring();
             if !self.cx.is_read_only() {
-                DAMAGED.put(transaction, ino, &damage);
+                DAMAGED.put(batch, ino, &damage);
             }
         }
     }
 
     /// Writes the list again, from memory.
-    pub(super) fn restate(&self, transaction: &mut Transaction<'_>) {
-        self.files.lock().iter().for_each(|(ino, damage)| DAMAGED.put(transaction, *ino, damage));
+    pub(super) fn restate(&self, batch: &mut Batch<'_>) {
+        self.files.lock().iter().for_each(|(ino, damage)| DAMAGED.put(batch, *ino, damage));
     }
 
     /// A file's written data has to wait. If this mount ends first, the next one will have the file as damaged.
-    pub(super) fn note_at_risk(&self, transaction: &mut Transaction<'_>, ino: Ino, state: &mut NodeState) {
+    pub(super) fn note_at_risk(&self, batch: &mut Batch<'_>, ino: Ino, state: &mut NodeState) {
         let known = self.of(ino);
         if !std::mem::replace(&mut state.is_at_risk, true) {
-            DAMAGED.put(transaction, ino, &known.unwrap_or_default().max(Damage::Dropped));
+            DAMAGED.put(batch, ino, &known.unwrap_or_default().max(Damage::Dropped));
         }
     }
 
     /// Undoes [`Self::note_at_risk`].
-    pub(super) fn note_stored(&self, transaction: &mut Transaction<'_>, ino: Ino, state: &mut NodeState) {
+    pub(super) fn note_stored(&self, batch: &mut Batch<'_>, ino: Ino, state: &mut NodeState) {
         if std::mem::take(&mut state.is_at_risk) {
             match self.of(ino) {
-                Some(damage) => DAMAGED.put(transaction, ino, &damage),
-                None => DAMAGED.delete(transaction, ino),
+                Some(damage) => DAMAGED.put(batch, ino, &damage),
+                None => DAMAGED.delete(batch, ino),
             }
         }
     }
 
-    pub(super) fn clear(&self, transaction: &mut Transaction<'_>, ino: Ino) {
+    pub(super) fn clear(&self, batch: &mut Batch<'_>, ino: Ino) {
         if self.files.lock().remove(&ino).is_some() && !self.cx.is_read_only() {
             self.cleared.fetch_add(1, Relaxed);
-            DAMAGED.delete(transaction, ino);
+            DAMAGED.delete(batch, ino);
         }
     }
 

@@ -8,7 +8,7 @@ use super::slot::{Share, Slot};
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Outcome};
 use crate::ids::{ChunkKey, Ino, SlotId};
-use crate::meta::{Body, CHUNKS, ChunkRecord, MAPS, Reference, Transaction};
+use crate::meta::{Batch, Body, CHUNKS, ChunkRecord, MAPS, Reference};
 use crate::store::{Chunk, Context, Store};
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -82,9 +82,9 @@ impl ChunkMap {
             && (chunk.key.ino, chunk.key.slot()) == (slot.id.ino, slot.id.slot)
             && slot.is_own_unused()
         {
-            let (mut transaction, reference) = (self.cx.meta.begin(), Reference { blocks: blocks.clone(), copies });
-            if self.store.sharing.thaw(&mut transaction, chunk, slot.id, &reference) {
-                return Ok(log(&mut transaction, Slot { own: chunk.clone(), shares: Vec::new(), ..slot.clone() }));
+            let (mut batch, reference) = (self.cx.meta.begin(), Reference { blocks: blocks.clone(), copies });
+            if self.store.sharing.thaw(&mut batch, chunk, slot.id, &reference) {
+                return Ok(log(&mut batch, Slot { own: chunk.clone(), shares: Vec::new(), ..slot.clone() }));
             }
         }
         let generation = slot.own.key.generation();
@@ -96,26 +96,20 @@ impl ChunkMap {
     }
 
     /// Makes `old` into `new`, and keeps the frozen chunks' references in step. `copies` is what the file asks for.
-    pub(super) fn replace(&self, transaction: &mut Transaction<'_>, old: &Slot, new: Slot, copies: u8) -> Slot {
+    pub(super) fn replace(&self, batch: &mut Batch<'_>, old: &Slot, new: Slot, copies: u8) -> Slot {
         for Share { chunk, blocks } in &new.shares {
             let reference = Reference { blocks: blocks.clone(), copies };
-            self.store.sharing.refer(transaction, chunk, old.id, old.share_of(chunk), Some(&reference));
+            self.store.sharing.refer(batch, chunk, old.id, old.share_of(chunk), Some(&reference));
         }
         for Share { chunk, blocks } in old.shares.iter().filter(|share| new.share_of(&share.chunk).is_none()) {
-            self.store.sharing.refer(transaction, chunk, old.id, Some(blocks), None);
+            self.store.sharing.refer(batch, chunk, old.id, Some(blocks), None);
         }
-        log(transaction, new)
+        log(batch, new)
     }
 
     /// Has a slot stop using these blocks of its shares.
-    pub(super) fn unshare(
-        &self,
-        transaction: &mut Transaction<'_>,
-        slot: &Slot,
-        blocks: &BlockSet,
-        copies: u8,
-    ) -> Slot {
-        self.replace(transaction, slot, Slot { shares: slot.shares_without(blocks), ..slot.clone() }, copies)
+    pub(super) fn unshare(&self, batch: &mut Batch<'_>, slot: &Slot, blocks: &BlockSet, copies: u8) -> Slot {
+        self.replace(batch, slot, Slot { shares: slot.shares_without(blocks), ..slot.clone() }, copies)
     }
 
     /// The first `most` slots in a range that may have blocks, recorded or not.
@@ -171,12 +165,12 @@ impl ChunkMap {
 }
 
 /// Writes a slot's row, or deletes it if it would say nothing.
-fn log(transaction: &mut Transaction<'_>, slot: Slot) -> Slot {
+fn log(batch: &mut Batch<'_>, slot: Slot) -> Slot {
     let has_row = !slot.shares.is_empty() || (slot.own.key.generation() != 0 && !slot.is_own_unused());
     if has_row {
-        MAPS.put(transaction, slot.id, &slot.mapping());
+        MAPS.put(batch, slot.id, &slot.mapping());
     } else if slot.logged.is_some() {
-        MAPS.delete(transaction, slot.id);
+        MAPS.delete(batch, slot.id);
     }
     Slot { logged: has_row.then(|| slot.own.key.generation()), ..slot }
 }

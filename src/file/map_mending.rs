@@ -19,12 +19,12 @@ pub async fn mend_reference(meta: &Meta, (key, id): (ChunkKey, SlotId)) -> Outco
         return Ok(true);
     }
     let was_lost = MAPS.has_lost_row(&meta.lost(), id);
-    let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
+    let Some(mut batch) = meta.begin_at(version) else { return Ok(false) };
     if was_lost {
         mapping.shares.push((key, reference.blocks));
-        MAPS.put(&mut transaction, id, &mapping);
+        MAPS.put(&mut batch, id, &mapping);
     } else {
-        REFERENCES.delete(&mut transaction, (key, id));
+        REFERENCES.delete(&mut batch, (key, id));
     }
     Ok(true)
 }
@@ -43,11 +43,11 @@ pub async fn mend_map(files: &Files, meta: &Meta, id: SlotId, copies: u8) -> Out
             missing.push((key, Reference { blocks, copies }));
         }
     }
-    let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
-    missing.iter().for_each(|(key, reference)| REFERENCES.put(&mut transaction, (*key, id), reference));
-    unrecorded.iter().for_each(|chunk| files.store.sharing.keep_name(&mut transaction, chunk));
+    let Some(mut batch) = meta.begin_at(version) else { return Ok(false) };
+    missing.iter().for_each(|(key, reference)| REFERENCES.put(&mut batch, (*key, id), reference));
+    unrecorded.iter().for_each(|chunk| files.store.sharing.keep_name(&mut batch, chunk));
     if !is_whole {
-        files.damage.record(&mut transaction, id.ino, Damage::Dropped);
+        files.damage.record(&mut batch, id.ino, Damage::Dropped);
     }
     Ok(true)
 }
@@ -65,26 +65,26 @@ pub async fn mend_count(files: &Files, meta: &Meta, key: ChunkKey) -> Outcome<bo
         let owner =
             owner.filter(|inode| !inode.is_mapped && inode.body.chunk_blocks().is_some() && key.generation() == 0);
         let has_row = MAPS.get_surviving(meta, id).await?.is_some();
-        let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
+        let Some(mut batch) = meta.begin_at(version) else { return Ok(false) };
         if let Some(Inode { copies, .. }) = owner.filter(|_| !has_row) {
-            MAPS.put(&mut transaction, id, &Mapping { generation: 0, shares: vec![(key, record.blocks.clone())] });
-            REFERENCES.put(&mut transaction, (key, id), &Reference { blocks: record.blocks, copies });
+            MAPS.put(&mut batch, id, &Mapping { generation: 0, shares: vec![(key, record.blocks.clone())] });
+            REFERENCES.put(&mut batch, (key, id), &Reference { blocks: record.blocks, copies });
             return Ok(false);
         }
-        files.store.sharing.recount(&mut transaction, &chunk, count);
+        files.store.sharing.recount(&mut batch, &chunk, count);
         return Ok(true);
     }
 
     let mut mapping = MAPS.get_surviving(meta, id).await?.unwrap_or_default();
     if mapping.generation != key.generation() {
         let named = CHUNKS.get_surviving(meta, ChunkKey::in_generation(id.ino, id.slot, mapping.generation)).await?;
-        let Some(mut transaction) = meta.begin_at(version) else { return Ok(false) };
+        let Some(mut batch) = meta.begin_at(version) else { return Ok(false) };
         if named.is_some_and(|named| named.references.is_none()) {
             // Its files stay, as all do that nothing lists after such a loss.
-            transaction.set_chunk(key, Some(&record), None);
+            batch.set_chunk(key, Some(&record), None);
         } else {
             mapping.generation = key.generation();
-            MAPS.put(&mut transaction, id, &mapping);
+            MAPS.put(&mut batch, id, &mapping);
         }
     }
     Ok(true)

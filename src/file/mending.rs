@@ -93,14 +93,14 @@ impl<'a> Mending<'a> {
 
         let Mending { census, inodes, last_ino, .. } = mending;
         {
-            let mut transaction = cx.meta.begin();
-            transaction.restate_census(is_alone.then_some(census));
-            transaction.count(|counters| {
+            let mut batch = cx.meta.begin();
+            batch.restate_census(is_alone.then_some(census));
+            batch.count(|counters| {
                 counters.last_ino = counters.last_ino.max(last_ino);
                 counters.inodes = if is_alone { inodes } else { counters.inodes };
             });
-            files.damage.restate(&mut transaction);
-            transaction.forget_lost(&lost);
+            files.damage.restate(&mut batch);
+            batch.forget_lost(&lost);
         }
         let what = match lost.has_frames() {
             true => "some commits are in no replica's log, so some changes before the last stop are lost",
@@ -237,12 +237,12 @@ impl<'a> Mending<'a> {
             // With no row for that byte, reading it fails.
             _ => Inode { kind: Kind::File, body: Body::Inline { len: 1 }, size: 1, ..blank },
         };
-        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(None) };
+        let Some(mut batch) = self.meta.begin_at(version) else { return Ok(None) };
         if kind != Kind::Directory {
-            DATA.delete(&mut transaction, ino);
-            self.files.damage.record(&mut transaction, ino, Damage::Dropped);
+            DATA.delete(&mut batch, ino);
+            self.files.damage.record(&mut batch, ino, Damage::Dropped);
         }
-        Ok(Some(self.files.nodes.put(&mut transaction, ino, inode)))
+        Ok(Some(self.files.nodes.put(&mut batch, ino, inode)))
     }
 
     /// The blocks that a file's chunks occupy, and where its data ends.
@@ -261,11 +261,11 @@ impl<'a> Mending<'a> {
         if record.as_ref().is_some_and(|record| record.class() == class) {
             return Ok(true);
         }
-        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+        let Some(mut batch) = self.meta.begin_at(version) else { return Ok(false) };
         let cached = self.files.store.chunks.peek(key).and_then(|chunk| chunk.record());
         match cached.filter(|_| record.is_none()) {
-            Some(record) => CHUNKS.put(&mut transaction, key, &record),
-            None => transaction.classify(key, &class, bytes, false),
+            Some(record) => CHUNKS.put(&mut batch, key, &record),
+            None => batch.classify(key, &class, bytes, false),
         }
         Ok(true)
     }
@@ -282,18 +282,18 @@ impl<'a> Mending<'a> {
         if indexed != Some(bytes) {
             // A record from an older store may be one that the census no longer counts.
             let is_counted = indexed.is_some() || CLASS_INDEX.has_lost_row(&self.meta.lost(), row.clone());
-            let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+            let Some(mut batch) = self.meta.begin_at(version) else { return Ok(false) };
             match is_counted {
-                true => CLASS_INDEX.put(&mut transaction, row, &bytes),
-                false => transaction.classify(key, &class, bytes, true),
+                true => CLASS_INDEX.put(&mut batch, row, &bytes),
+                false => batch.classify(key, &class, bytes, true),
             }
             return Ok(false);
         }
         if key.ino != Ino::PACKS && record.references.is_none() {
             let Some(owner) = self.inode_or_stand_in(key.ino, Kind::File, version).await? else { return Ok(false) };
             if owner.read(|inode| inode.body.chunk_blocks().is_none()) {
-                let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
-                transaction.set_chunk(key, Some(&record), None);
+                let Some(mut batch) = self.meta.begin_at(version) else { return Ok(false) };
+                batch.set_chunk(key, Some(&record), None);
                 return Ok(true);
             }
         }
@@ -313,10 +313,10 @@ impl<'a> Mending<'a> {
         let has_entries = NAMES.scan_under(self.meta, ino).surviving().next_key().await?.is_some();
         let guess = if has_entries { Kind::Directory } else { Kind::File };
         let kind = self.inode(ino).await?.map_or(guess, |node| node.read(|inode| inode.kind));
-        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+        let Some(mut batch) = self.meta.begin_at(version) else { return Ok(false) };
         match listing {
-            Some(_) => NAMES.delete(&mut transaction, row.clone()),
-            None => LISTINGS.put(&mut transaction, place, &Listing { ino, kind, name: Bytes::copy_from_slice(name) }),
+            Some(_) => NAMES.delete(&mut batch, row.clone()),
+            None => LISTINGS.put(&mut batch, place, &Listing { ino, kind, name: Bytes::copy_from_slice(name) }),
         }
         Ok(true)
     }
@@ -329,14 +329,14 @@ impl<'a> Mending<'a> {
         let named = NAMES.get_surviving(self.meta, name.clone()).await?;
         let is_superseded = named.is_some_and(|named| named != entry) || self.has_moved(ino, row).await?;
         if is_superseded || named.is_none() {
-            let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
+            let Some(mut batch) = self.meta.begin_at(version) else { return Ok(false) };
             match named {
-                _ if !is_superseded => NAMES.put(&mut transaction, name, &entry),
+                _ if !is_superseded => NAMES.put(&mut batch, name, &entry),
                 Some(named) if named == entry => {
-                    NAMES.delete(&mut transaction, name);
-                    LISTINGS.delete(&mut transaction, row);
+                    NAMES.delete(&mut batch, name);
+                    LISTINGS.delete(&mut batch, row);
                 }
-                _ => LISTINGS.delete(&mut transaction, row),
+                _ => LISTINGS.delete(&mut batch, row),
             }
             return Ok(false);
         }
@@ -388,16 +388,16 @@ impl<'a> Mending<'a> {
             return Ok(true);
         };
         let Some(node) = self.inode(ino).await? else { return Ok(true) };
-        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
-        node.update(&mut transaction, |inode| inode.xattr_names = xattr_names);
+        let Some(mut batch) = self.meta.begin_at(version) else { return Ok(false) };
+        node.update(&mut batch, |inode| inode.xattr_names = xattr_names);
         node.state.lock().has_lost_holes |= blocks.is_some();
-        self.files.damage.record(&mut transaction, ino, damage);
+        self.files.damage.record(&mut batch, ino, damage);
         Ok(true)
     }
 
     /// Sets an inode's counts from the listings. Returns whether it should have a name, and has none.
     fn recount(&self, node: &Node) -> bool {
-        let mut transaction = self.meta.begin();
+        let mut batch = self.meta.begin();
         let old = node.read(Inode::clone);
         let is_steady = |started: Time| (old.changed.seconds, old.changed.nanos) < (started.seconds, started.nanos);
         if !self.started.is_none_or(is_steady) {
@@ -407,7 +407,7 @@ impl<'a> Mending<'a> {
         let names = (before(Ino(node.ino.0.saturating_add(1))) - before(node.ino)) as u32;
         let (mut new, contents) = (old.clone(), self.directories.get(&node.ino).copied().unwrap_or_default());
         if names == 0 && old.links == 0 && contents.entries == 0 {
-            ORPHANS.put(&mut transaction, node.ino, &());
+            ORPHANS.put(&mut batch, node.ino, &());
             return false;
         }
         new.links = names.max(1);
@@ -416,8 +416,8 @@ impl<'a> Mending<'a> {
             new.last_position = old.last_position.max(contents.last_position);
         }
         if new != old {
-            ORPHANS.delete(&mut transaction, node.ino);
-            node.update(&mut transaction, |inode| *inode = new);
+            ORPHANS.delete(&mut batch, node.ino);
+            node.update(&mut batch, |inode| *inode = new);
         }
         names == 0 && node.ino != Ino::ROOT
     }
@@ -437,10 +437,10 @@ impl<'a> Mending<'a> {
         while NAMES.get_surviving(self.meta, (parent.ino, name.as_bytes().into())).await?.is_some() {
             name.push('~');
         }
-        let Some(mut transaction) = self.meta.begin_at(version) else { return Ok(false) };
-        parent.attach(&mut transaction, name.as_bytes(), &node, None, Time::now());
+        let Some(mut batch) = self.meta.begin_at(version) else { return Ok(false) };
+        parent.attach(&mut batch, name.as_bytes(), &node, None, Time::now());
         if kind != Kind::Directory {
-            self.files.damage.record(&mut transaction, ino, Damage::Dropped);
+            self.files.damage.record(&mut batch, ino, Damage::Dropped);
         }
         Ok(true)
     }

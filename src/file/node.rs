@@ -3,7 +3,7 @@
 use crate::disk::{Fault, Geometry};
 use crate::ids::Ino;
 use crate::io::BLOCK;
-use crate::meta::{Body, Entry, INODES, Inode, Kind, LISTINGS, Listing, NAMES, Stamp, Time, Transaction};
+use crate::meta::{Batch, Body, Entry, INODES, Inode, Kind, LISTINGS, Listing, NAMES, Stamp, Time};
 use crate::plan::{DiskSet, Placing};
 use crate::store::{Backing, Charge, Chunk, Streams};
 use parking_lot::Mutex;
@@ -98,10 +98,10 @@ pub struct Attributes {
 }
 
 impl NodeState {
-    pub fn log(&mut self, transaction: &mut Transaction<'_>, ino: Ino) {
+    pub fn log(&mut self, batch: &mut Batch<'_>, ino: Ino) {
         if !self.deleted {
-            INODES.put(transaction, ino, &self.inode);
-            (self.stamp, self.unlogged) = (transaction.stamp(), false);
+            INODES.put(batch, ino, &self.inode);
+            (self.stamp, self.unlogged) = (batch.stamp(), false);
         }
     }
 
@@ -157,25 +157,18 @@ impl Node {
     }
 
     /// Changes and logs the record. A file's size and body are the pool's to change.
-    pub fn update<T>(&self, transaction: &mut Transaction<'_>, change: impl FnOnce(&mut Inode) -> T) -> T {
+    pub fn update<T>(&self, batch: &mut Batch<'_>, change: impl FnOnce(&mut Inode) -> T) -> T {
         let state = &mut *self.state.lock();
         let outcome = change(&mut state.inode);
-        state.log(transaction, self.ino);
+        state.log(batch, self.ino);
         outcome
     }
 
     /// Enters a name in this directory: last, or at the position of one that it replaces, so that a listing under way
     /// misses neither.
-    pub fn attach(
-        &self,
-        transaction: &mut Transaction<'_>,
-        name: &[u8],
-        node: &Node,
-        position: Option<u64>,
-        now: Time,
-    ) {
+    pub fn attach(&self, batch: &mut Batch<'_>, name: &[u8], node: &Node, position: Option<u64>, now: Time) {
         let kind = node.read(|inode| inode.kind);
-        let position = self.update(transaction, |parent| {
+        let position = self.update(batch, |parent| {
             (parent.size, parent.modified, parent.changed) = (parent.size + 1, now, now);
             parent.links = parent.links.saturating_add((kind == Kind::Directory).into());
             position.unwrap_or_else(|| {
@@ -183,10 +176,10 @@ impl Node {
                 parent.last_position
             })
         });
-        node.update(transaction, |inode| (inode.parent, inode.position, inode.changed) = (self.ino, position, now));
-        NAMES.put(transaction, (self.ino, name.into()), &Entry { ino: node.ino, position });
+        node.update(batch, |inode| (inode.parent, inode.position, inode.changed) = (self.ino, position, now));
+        NAMES.put(batch, (self.ino, name.into()), &Entry { ino: node.ino, position });
         let listing = Listing { ino: node.ino, kind, name: bytes::Bytes::copy_from_slice(name) };
-        LISTINGS.put(transaction, (self.ino, position), &listing);
+        LISTINGS.put(batch, (self.ino, position), &listing);
     }
 
     pub(super) async fn publishing(&self) -> async_lock::MutexGuard<'_, ()> {

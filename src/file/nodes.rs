@@ -4,7 +4,7 @@ use super::damage::DamageList;
 use super::node::Node;
 use crate::disk::{Fault, Outcome};
 use crate::ids::Ino;
-use crate::meta::{Body, DATA, Damage, INODES, Inode, Transaction};
+use crate::meta::{Batch, Body, DATA, Damage, INODES, Inode};
 use crate::store::{Context, Registry};
 use std::sync::Arc;
 
@@ -48,21 +48,21 @@ impl Nodes {
     }
 
     /// Makes an inode. `target` is what a symbolic link points to.
-    pub fn create(&self, transaction: &mut Transaction<'_>, mut inode: Inode, target: &[u8]) -> Arc<Node> {
-        let ino = transaction.count(|counters| {
+    pub fn create(&self, batch: &mut Batch<'_>, mut inode: Inode, target: &[u8]) -> Arc<Node> {
+        let ino = batch.count(|counters| {
             counters.inodes += 1;
             counters.last_ino.0 += 1;
             counters.last_ino
         });
         if !target.is_empty() {
-            DATA.put_slice(transaction, ino, target);
+            DATA.put_slice(batch, ino, target);
             (inode.size, inode.body) = (target.len() as u64, Body::Inline { len: target.len() as u32 });
         }
-        self.put(transaction, ino, inode)
+        self.put(batch, ino, inode)
     }
 
-    pub(super) fn put(&self, transaction: &mut Transaction<'_>, ino: Ino, inode: Inode) -> Arc<Node> {
-        INODES.put(transaction, ino, &inode);
-        self.loaded.insert(ino, self.capacity(), Node::new(ino, inode, transaction.stamp()))
+    pub(super) fn put(&self, batch: &mut Batch<'_>, ino: Ino, inode: Inode) -> Arc<Node> {
+        INODES.put(batch, ino, &inode);
+        self.loaded.insert(ino, self.capacity(), Node::new(ino, inode, batch.stamp()))
     }
 }

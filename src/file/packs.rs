@@ -139,7 +139,7 @@ impl Packer {
     }
 
     fn pick(&self, node: Arc<Node>, backings: &mut Vec<Backing>) -> Option<Picked> {
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         let state = &mut *node.state.lock();
         let bytes = state.small.as_ref()?.bytes.clone();
         if bytes.len() > TINY {
@@ -151,7 +151,7 @@ impl Packer {
                 copies: state.inode.copies,
             });
         }
-        self.bodies.store_inline(&mut transaction, node.ino, state, &bytes);
+        self.bodies.store_inline(&mut batch, node.ino, state, &bytes);
         backings.extend(state.small.take().map(|small| small.backing));
         None
     }
@@ -168,10 +168,10 @@ impl Packer {
         }
         for file in files {
             self.cx.meta.admit().await.inspect_err(|_| files.iter().for_each(|it| self.pack_later(&it.node)))?;
-            let mut transaction = self.cx.meta.begin();
+            let mut batch = self.cx.meta.begin();
             let state = &mut *file.node.state.lock();
             if let Some(small) = state.small.take() {
-                self.bodies.store_inline(&mut transaction, file.node.ino, state, &small.bytes);
+                self.bodies.store_inline(&mut batch, file.node.ino, state, &small.bytes);
             }
         }
         Ok(())
@@ -211,23 +211,23 @@ impl Packer {
         };
         let written = written.await;
 
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         if written.is_err() {
-            self.store.delister.discard(&mut transaction, &chunk);
+            self.store.delister.discard(&mut batch, &chunk);
             return written;
         }
-        chunk.record_pack(&mut transaction, files.len() as u32);
+        chunk.record_pack(&mut batch, files.len() as u32);
         let (pack, mut first) = (chunk.key.index, table_blocks as u32);
         for file in files {
             let (ino, state, blocks) = (file.node.ino, &mut *file.node.state.lock(), file.blocks() as u32);
             if file.version >= state.stored_version {
                 let body = Body::Packed { pack, first, blocks, len: file.bytes.len() as u32 };
-                self.bodies.replace_body(&mut transaction, ino, state, body);
+                self.bodies.replace_body(&mut batch, ino, state, body);
                 (state.inode.size, state.stored_version) = (file.size.max(state.inode.size), file.version);
                 state.small.take_if(|_| state.version == file.version);
-                state.log(&mut transaction, ino);
+                state.log(&mut batch, ino);
             } else {
-                self.bodies.vacate_later(&mut transaction, pack, first..first + blocks);
+                self.bodies.vacate_later(&mut batch, pack, first..first + blocks);
             }
             if state.small.is_some() || state.inode.size != state.size {
                 self.pack_later(&file.node);

@@ -1,6 +1,6 @@
 //! Putting a file's new contents into its record, which happens only once the disks have them.
 //!
-//! Size, blocks and chunks go into one transaction. So whichever commit carries it, no crash can show a file with bytes
+//! Size, blocks and chunks go into one batch. So whichever commit carries it, no crash can show a file with bytes
 //! that it was never given.
 
 use super::damage::DamageList;
@@ -13,7 +13,7 @@ use super::unpublished::Unpublished;
 use crate::disk::{Fault, Outcome};
 use crate::ids::Ino;
 use crate::io::finish_all;
-use crate::meta::{Body, Damage, Kind, Stamp, Transaction};
+use crate::meta::{Batch, Body, Damage, Kind, Stamp};
 use crate::store::{Chunk, Contents, Context, Goal, Store};
 use futures_util::future::join;
 use std::sync::Arc;
@@ -144,11 +144,11 @@ impl Publisher {
 
     /// `None` for a small file, which has no chunks to sync and is logged at once.
     fn take_version(&self, node: &Writing<'_>, data_only: bool) -> Outcome<Option<Version>> {
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         let state = &mut *node.state.lock();
         state.failure.map_or(Ok(()), Err)?;
         if state.chunk_blocks.is_none() {
-            self.publish_small(&mut transaction, node.ino, state, data_only);
+            self.publish_small(&mut batch, node.ino, state, data_only);
             return Ok(None);
         }
         state.is_publishing = !state.touched.is_empty();
@@ -171,7 +171,7 @@ impl Publisher {
         let Some(Version { size, chunks }) = version else { return Ok(node.state.lock().stamp) };
         let synced = self.sync_chunks(node, &chunks).await;
         node.state.lock().is_publishing = false;
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         let state = &mut *node.state.lock();
         let slots = match synced {
             Ok(slots) => slots,
@@ -180,49 +180,49 @@ impl Publisher {
                 // A write may have given a slot another chunk since, where the old one was blank.
                 chunks.into_iter().for_each(|it| _ = state.touched.entry(it.chunk.key.slot()).or_insert(it.chunk));
                 match state.failure {
-                    Some(_) => self.damage.record(&mut transaction, node.ino, Damage::Dropped),
+                    Some(_) => self.damage.record(&mut batch, node.ino, Damage::Dropped),
                     None => {
-                        self.damage.note_at_risk(&mut transaction, node.ino, state);
+                        self.damage.note_at_risk(&mut batch, node.ino, state);
                         self.unpublished.add(node);
                     }
                 }
                 return Err(fault);
             }
         };
-        self.damage.note_stored(&mut transaction, node.ino, state);
+        self.damage.note_stored(&mut batch, node.ino, state);
         let mut blocks = state.inode.body.chunk_blocks().unwrap_or(0);
         for (contents, slot) in chunks.iter().zip(slots).filter(|(contents, _)| !contents.is_empty()) {
             let [_, before] = slot.count();
-            contents.record(&mut transaction);
+            contents.record(&mut batch);
             blocks = (blocks + slot.count()[1]).saturating_sub(before);
             if slot.shares.iter().any(|share| !share.blocks.and(&contents.blocks).is_empty()) {
-                self.map.unshare(&mut transaction, &slot, &contents.blocks, state.inode.copies);
+                self.map.unshare(&mut batch, &slot, &contents.blocks, state.inode.copies);
             }
             state.stamp = state.stamp.max(contents.chunk.stamp());
         }
         let changed = (state.inode.size, state.inode.body) != (size, Body::Chunks { blocks });
-        self.bodies.replace_body(&mut transaction, node.ino, state, Body::Chunks { blocks });
+        self.bodies.replace_body(&mut batch, node.ino, state, Body::Chunks { blocks });
         state.inode.size = size;
         if changed || (state.unlogged && !data_only) {
-            state.log(&mut transaction, node.ino);
+            state.log(&mut batch, node.ino);
         }
         Ok(state.stamp)
     }
 
     /// A small file goes into the log whole, so its sync is one write. Unless it is tiny, it is packed later.
-    fn publish_small(&self, transaction: &mut Transaction<'_>, ino: Ino, state: &mut NodeState, data_only: bool) {
+    fn publish_small(&self, batch: &mut Batch<'_>, ino: Ino, state: &mut NodeState, data_only: bool) {
         if let Some(bytes) = state.small.as_ref().map(|small| small.bytes.clone())
             && state.stored_version < state.version
         {
-            self.bodies.store_inline(transaction, ino, state, &bytes);
+            self.bodies.store_inline(batch, ino, state, &bytes);
             if bytes.len() <= TINY {
                 state.small = None;
             }
         } else if state.inode.size != state.size && state.inode.kind == Kind::File {
             state.inode.size = state.size;
-            state.log(transaction, ino);
+            state.log(batch, ino);
         } else if state.unlogged && !data_only {
-            state.log(transaction, ino);
+            state.log(batch, ino);
         }
     }
 }

@@ -58,9 +58,9 @@ impl DamageCheck {
             if let Body::Inline { .. } | Body::Packed { .. } = body {
                 is_whole = is_whole && self.reader.read_small(ino, body, &(0..u64::MAX)).await.is_ok();
             }
-            let mut transaction = self.cx.meta.begin();
+            let mut batch = self.cx.meta.begin();
             if is_whole && self.damage.of(ino) == Some(Damage::Unreadable) {
-                self.damage.clear(&mut transaction, ino);
+                self.damage.clear(&mut batch, ino);
             }
         }
         Ok(())

@@ -109,11 +109,11 @@ impl Reclaimer {
         self.cutter.shrink(&node, 0).await?;
         let has_xattrs = node.read(|inode| inode.xattr_names) > 0;
         let xattrs = if has_xattrs { XATTRS.scan_under(&self.cx.meta, ino).all_keys().await? } else { Vec::new() };
-        let mut transaction = self.cx.meta.begin();
-        xattrs.into_iter().for_each(|key| XATTRS.delete(&mut transaction, key));
-        INODES.delete(&mut transaction, ino);
-        ORPHANS.delete(&mut transaction, ino);
-        transaction.count(|counters| counters.inodes = counters.inodes.saturating_sub(1));
+        let mut batch = self.cx.meta.begin();
+        xattrs.into_iter().for_each(|key| XATTRS.delete(&mut batch, key));
+        INODES.delete(&mut batch, ino);
+        ORPHANS.delete(&mut batch, ino);
+        batch.count(|counters| counters.inodes = counters.inodes.saturating_sub(1));
         node.state.lock().deleted = true;
         Ok(())
     }

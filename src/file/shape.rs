@@ -151,9 +151,9 @@ impl Shaper {
         for index in self.map.used_slots(node, 0..u64::MAX, usize::MAX).await? {
             self.cx.meta.admit().await?;
             let slot = self.map.slot(node, index).await?;
-            let mut transaction = self.cx.meta.begin();
-            slot.own.set_wanted(&mut transaction, copies);
-            self.map.replace(&mut transaction, &slot, slot.clone(), copies);
+            let mut batch = self.cx.meta.begin();
+            slot.own.set_wanted(&mut batch, copies);
+            self.map.replace(&mut batch, &slot, slot.clone(), copies);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::node::NodeState;
 use crate::blocks::Run;
 use crate::disk::Outcome;
 use crate::ids::{ChunkKey, Ino};
-use crate::meta::{Body, DATA, FREED, Transaction};
+use crate::meta::{Batch, Body, DATA, FREED};
 use crate::store::{Context, Store};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -23,30 +23,24 @@ impl SmallBodies {
     }
 
     /// `bytes` are the file's present contents.
-    pub(super) fn store_inline(
-        &self,
-        transaction: &mut Transaction<'_>,
-        ino: Ino,
-        state: &mut NodeState,
-        bytes: &[u8],
-    ) {
-        self.replace_body(transaction, ino, state, Body::Inline { len: bytes.len() as u32 });
-        DATA.put_slice(transaction, ino, bytes);
+    pub(super) fn store_inline(&self, batch: &mut Batch<'_>, ino: Ino, state: &mut NodeState, bytes: &[u8]) {
+        self.replace_body(batch, ino, state, Body::Inline { len: bytes.len() as u32 });
+        DATA.put_slice(batch, ino, bytes);
         (state.inode.size, state.stored_version) = (state.size, state.version);
-        state.log(transaction, ino);
+        state.log(batch, ino);
     }
 
-    /// Gives up the place of a small file's old body, in the transaction that names the new one.
-    pub(super) fn replace_body(&self, transaction: &mut Transaction<'_>, ino: Ino, state: &mut NodeState, body: Body) {
+    /// Gives up the place of a small file's old body, in the batch that names the new one.
+    pub(super) fn replace_body(&self, batch: &mut Batch<'_>, ino: Ino, state: &mut NodeState, body: Body) {
         match std::mem::replace(&mut state.inode.body, body) {
-            Body::Inline { .. } => DATA.delete(transaction, ino),
-            Body::Packed { pack, first, blocks, .. } => self.vacate_later(transaction, pack, first..first + blocks),
+            Body::Inline { .. } => DATA.delete(batch, ino),
+            Body::Packed { pack, first, blocks, .. } => self.vacate_later(batch, pack, first..first + blocks),
             Body::Empty | Body::Chunks { .. } => {}
         }
     }
 
-    pub(super) fn vacate_later(&self, transaction: &mut Transaction<'_>, pack: u64, run: Run) {
-        FREED.put(transaction, (pack, run.start), &(run.end - run.start));
+    pub(super) fn vacate_later(&self, batch: &mut Batch<'_>, pack: u64, run: Run) {
+        FREED.put(batch, (pack, run.start), &(run.end - run.start));
         self.vacated.lock().entry(pack).or_default().push(run);
         self.store.garbage.due.ring();
     }
@@ -72,9 +66,9 @@ impl SmallBodies {
         self.cx.meta.admit().await?;
         let chunk = self.store.chunks.get(ChunkKey { ino: Ino::PACKS, index: pack }).await?;
         let chunk = chunk.flushing().await;
-        let mut transaction = self.cx.meta.begin();
-        runs.iter().for_each(|run| FREED.delete(&mut transaction, (pack, run.start)));
-        self.store.editor.vacate(&mut transaction, &chunk, &runs);
+        let mut batch = self.cx.meta.begin();
+        runs.iter().for_each(|run| FREED.delete(&mut batch, (pack, run.start)));
+        self.store.editor.vacate(&mut batch, &chunk, &runs);
         Ok(())
     }
 }

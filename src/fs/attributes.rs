@@ -47,11 +47,11 @@ impl Fs {
             }
             None => None,
         };
-        let mut transaction = self.pool.meta.begin();
+        let mut batch = self.pool.meta.begin();
         if let Some(acl) = acl.transpose()? {
-            XATTRS.put_slice(&mut transaction, (ino, acl::ACCESS.into()), &acl);
+            XATTRS.put_slice(&mut batch, (ino, acl::ACCESS.into()), &acl);
         }
-        node.update(&mut transaction, |inode| {
+        node.update(&mut batch, |inode| {
             inode.permissions = changes.permissions.unwrap_or(inode.permissions);
             (inode.uid, inode.gid) = (changes.uid.unwrap_or(inode.uid), changes.gid.unwrap_or(inode.gid));
             inode.accessed = changes.accessed.unwrap_or(inode.accessed);

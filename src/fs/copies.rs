@@ -2,7 +2,7 @@
 
 use super::Fs;
 use crate::file::Node;
-use crate::meta::{Kind, RECOPY, Transaction};
+use crate::meta::{Batch, Kind, RECOPY};
 
 impl Fs {
     /// Has `tell` called whenever a move or a link has left work for that job, which otherwise finds it at the next mount.
@@ -14,7 +14,7 @@ impl Fs {
 /// Gives a node the copies of the directory in which it has just got a name. Returns whether they changed.
 ///
 /// A file with other links is never lowered, since their directories may ask for more.
-pub(super) fn follow(transaction: &mut Transaction<'_>, directory: &Node, node: &Node) -> bool {
+pub(super) fn follow(batch: &mut Batch<'_>, directory: &Node, node: &Node) -> bool {
     let asked = directory.read(|inode| inode.copies);
     let follows = node.read(|inode| match inode.kind {
         _ if inode.copies_pinned => false,
@@ -23,8 +23,8 @@ pub(super) fn follow(transaction: &mut Transaction<'_>, directory: &Node, node: 
         _ => false,
     });
     if follows {
-        node.update(transaction, |inode| inode.copies = asked);
-        RECOPY.put(transaction, node.ino, &());
+        node.update(batch, |inode| inode.copies = asked);
+        RECOPY.put(batch, node.ino, &());
     }
     follows
 }

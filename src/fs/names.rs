@@ -5,7 +5,7 @@ use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl, copies};
 use crate::file::{Attributes, Node};
 use crate::ids::Ino;
 use crate::io::begin_change;
-use crate::meta::{Entry, Inode, Kind, LISTINGS, Listing, NAMES, Time, Transaction, XATTRS};
+use crate::meta::{Batch, Entry, Inode, Kind, LISTINGS, Listing, NAMES, Time, XATTRS};
 use bytes::Bytes;
 use rustix::io::Errno;
 use std::sync::Arc;
@@ -113,17 +113,17 @@ impl Fs {
         inode.links = if new.kind == Kind::Directory { 2 } else { name.is_some().into() };
 
         begin_change()?;
-        let mut transaction = self.pool.meta.begin();
+        let mut batch = self.pool.meta.begin();
         // The directory's number may have changed, and been passed down, since it was read above.
         inode.copies = parent.read(|parent| parent.copies);
-        let node = self.pool.files.nodes.create(&mut transaction, inode, &new.target);
+        let node = self.pool.files.nodes.create(&mut batch, inode, &new.target);
         for (name, value) in xattrs {
-            XATTRS.put(&mut transaction, (node.ino, name.into()), &value);
+            XATTRS.put(&mut batch, (node.ino, name.into()), &value);
         }
         self.remember(node.ino);
         match name {
-            Some(name) => parent.attach(&mut transaction, name, &node, None, node.read(|inode| inode.born)),
-            None => self.orphan(&mut transaction, node.ino),
+            Some(name) => parent.attach(&mut batch, name, &node, None, node.read(|inode| inode.born)),
+            None => self.orphan(&mut batch, node.ino),
         }
         Ok(node.attributes())
     }
@@ -141,15 +141,15 @@ impl Fs {
             _ => {}
         }
         begin_change()?;
-        let mut transaction = self.pool.meta.begin();
-        node.update(&mut transaction, |inode| inode.links += 1);
+        let mut batch = self.pool.meta.begin();
+        node.update(&mut batch, |inode| inode.links += 1);
         if node.read(|inode| inode.links) == 1 {
-            self.adopt(&mut transaction, ino);
+            self.adopt(&mut batch, ino);
         }
-        parent.attach(&mut transaction, name, &node, None, Time::now());
+        parent.attach(&mut batch, name, &node, None, Time::now());
         self.remember(ino);
-        if copies::follow(&mut transaction, &parent, &node) {
-            drop(transaction);
+        if copies::follow(&mut batch, &parent, &node) {
+            drop(batch);
             (self.tell_of_new_copies)();
         }
         Ok(node.attributes())
@@ -163,20 +163,20 @@ impl Fs {
         require_unprotected(&parent).and(require_unprotected(&node))?;
         require_removable(&node, is_directory)?;
         begin_change()?;
-        let (mut transaction, now) = (self.pool.meta.begin(), Time::now());
-        detach(&mut transaction, &parent, name, &node, entry.position, now);
-        self.drop_link(&mut transaction, &node, now);
+        let (mut batch, now) = (self.pool.meta.begin(), Time::now());
+        detach(&mut batch, &parent, name, &node, entry.position, now);
+        self.drop_link(&mut batch, &node, now);
         Ok(())
     }
 
-    pub(super) fn drop_link(&self, transaction: &mut Transaction<'_>, node: &Node, now: Time) {
-        let links = node.update(transaction, |inode| {
+    pub(super) fn drop_link(&self, batch: &mut Batch<'_>, node: &Node, now: Time) {
+        let links = node.update(batch, |inode| {
             inode.links = if inode.kind == Kind::Directory { 0 } else { inode.links.saturating_sub(1) };
             inode.changed = now;
             inode.links
         });
         if links == 0 {
-            self.orphan(transaction, node.ino);
+            self.orphan(batch, node.ino);
         }
     }
 }
@@ -207,19 +207,12 @@ pub(super) fn require_removable(node: &Node, as_directory: bool) -> Result {
     }
 }
 
-pub(super) fn detach(
-    transaction: &mut Transaction<'_>,
-    parent: &Node,
-    name: &[u8],
-    node: &Node,
-    position: u64,
-    now: Time,
-) {
+pub(super) fn detach(batch: &mut Batch<'_>, parent: &Node, name: &[u8], node: &Node, position: u64, now: Time) {
     let is_directory = node.read(|inode| inode.kind == Kind::Directory);
-    parent.update(transaction, |parent| {
+    parent.update(batch, |parent| {
         (parent.size, parent.modified, parent.changed) = (parent.size.saturating_sub(1), now, now);
         parent.links = parent.links.saturating_sub(is_directory.into());
     });
-    NAMES.delete(transaction, (parent.ino, name.into()));
-    LISTINGS.delete(transaction, (parent.ino, position));
+    NAMES.delete(batch, (parent.ino, name.into()));
+    LISTINGS.delete(batch, (parent.ino, position));
 }

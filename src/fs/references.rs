@@ -2,7 +2,7 @@
 
 use super::Fs;
 use crate::ids::Ino;
-use crate::meta::{ORPHANS, Transaction};
+use crate::meta::{Batch, ORPHANS};
 use foldhash::{HashMap, HashSet};
 
 /// Neighbouring inodes are mostly known together, so a page of counts takes a few bytes for each.
@@ -69,8 +69,8 @@ impl Fs {
     }
 
     /// The inode has lost its last name. The row makes sure that it is freed even after a crash.
-    pub(super) fn orphan(&self, transaction: &mut Transaction<'_>, ino: Ino) {
-        ORPHANS.put(transaction, ino, &());
+    pub(super) fn orphan(&self, batch: &mut Batch<'_>, ino: Ino) {
+        ORPHANS.put(batch, ino, &());
         self.pool.store.garbage.expect_freeing();
         let references = &mut *self.references.lock();
         if references.count(ino) == 0 {
@@ -80,8 +80,8 @@ impl Fs {
         }
     }
 
-    pub(super) fn adopt(&self, transaction: &mut Transaction<'_>, ino: Ino) {
-        ORPHANS.delete(transaction, ino);
+    pub(super) fn adopt(&self, batch: &mut Batch<'_>, ino: Ino) {
+        ORPHANS.delete(batch, ino);
         self.references.lock().nameless.remove(&ino);
     }
 }

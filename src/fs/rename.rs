@@ -1,4 +1,4 @@
-//! Renaming, in all its forms. Each is one transaction.
+//! Renaming, in all its forms. Each is one batch.
 
 use super::names::{detach, inherit, require_removable};
 use super::protection::{require_extensible, require_unprotected};
@@ -47,29 +47,29 @@ impl Fs {
         }
 
         begin_change()?;
-        let (mut transaction, now) = (self.pool.meta.begin(), Time::now());
-        detach(&mut transaction, &old_parent, from.1, &node, entry.position, now);
+        let (mut batch, now) = (self.pool.meta.begin(), Time::now());
+        detach(&mut batch, &old_parent, from.1, &node, entry.position, now);
         if let Some((other_entry, other)) = &target {
-            detach(&mut transaction, &new_parent, to.1, other, other_entry.position, now);
+            detach(&mut batch, &new_parent, to.1, other, other_entry.position, now);
             match how.exchange {
-                true => old_parent.attach(&mut transaction, from.1, other, Some(entry.position), now),
-                false => self.drop_link(&mut transaction, other, now),
+                true => old_parent.attach(&mut batch, from.1, other, Some(entry.position), now),
+                false => self.drop_link(&mut batch, other, now),
             }
         }
         // Within its directory a file keeps its place, so that a listing under way shows it once.
         let position = target.as_ref().map(|(other, _)| other.position).or((from.0 == to.0).then_some(entry.position));
-        new_parent.attach(&mut transaction, to.1, &node, position, now);
+        new_parent.attach(&mut batch, to.1, &node, position, now);
         if let Some(caller) = how.whiteout {
             let inode = inherit(&old_parent, &NewNode { kind: Kind::CharDevice, caller, ..NewNode::default() });
-            let whiteout = self.pool.files.nodes.create(&mut transaction, Inode { links: 1, ..inode }, &[]);
+            let whiteout = self.pool.files.nodes.create(&mut batch, Inode { links: 1, ..inode }, &[]);
             let vacated = Some(entry.position).filter(|old| from.0 != to.0 || position != Some(*old));
-            old_parent.attach(&mut transaction, from.1, &whiteout, vacated, now);
+            old_parent.attach(&mut batch, from.1, &whiteout, vacated, now);
         }
-        let mut has_new_copies = copies::follow(&mut transaction, &new_parent, &node);
+        let mut has_new_copies = copies::follow(&mut batch, &new_parent, &node);
         if let Some((_, other)) = target.as_ref().filter(|_| how.exchange) {
-            has_new_copies |= copies::follow(&mut transaction, &old_parent, other);
+            has_new_copies |= copies::follow(&mut batch, &old_parent, other);
         }
-        drop(transaction);
+        drop(batch);
         if has_new_copies {
             (self.tell_of_new_copies)();
         }

@@ -89,12 +89,12 @@ impl Fs {
             return Err(Errno::NOSPC);
         }
         begin_change()?;
-        let (mut transaction, key) = (self.pool.meta.begin(), (ino, name.into()));
+        let (mut batch, key) = (self.pool.meta.begin(), (ino, name.into()));
         match value {
-            Some(value) => XATTRS.put_slice(&mut transaction, key, value),
-            None => XATTRS.delete(&mut transaction, key),
+            Some(value) => XATTRS.put_slice(&mut batch, key, value),
+            None => XATTRS.delete(&mut batch, key),
         }
-        node.update(&mut transaction, |inode| {
+        node.update(&mut batch, |inode| {
             (inode.permissions, inode.xattr_names, inode.changed) = (permissions, names, Time::now())
         });
         Ok(())

@@ -12,7 +12,7 @@ use crate::pool::Pool;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
-const BATCH: usize = 256;
+const INODES_AT_ONCE: usize = 256;
 const LANE: Lane = Lane::Background(Pace::Yielding);
 
 pub struct Recopy {
@@ -47,9 +47,9 @@ impl Recopy {
     pub async fn set_copies(&self, node: &Node, copies: u8) -> Outcome {
         self.pool.meta.admit().await?;
         {
-            let mut transaction = self.pool.meta.begin();
-            node.update(&mut transaction, |inode| (inode.copies, inode.copies_pinned) = (copies, true));
-            RECOPY.put(&mut transaction, node.ino, &());
+            let mut batch = self.pool.meta.begin();
+            node.update(&mut batch, |inode| (inode.copies, inode.copies_pinned) = (copies, true));
+            RECOPY.put(&mut batch, node.ino, &());
         }
         self.note_new_copies();
         self.pool.meta.flush_all().await
@@ -68,18 +68,18 @@ impl Recopy {
         while self.is_due() {
             let changes = self.state.lock().changes;
             let mut queue = RECOPY.scan(meta).in_lane(LANE);
-            let mut batch = queue.take_keys(BATCH).await?;
-            if batch.is_empty() && RECOPY_LINKED.scan(meta).in_lane(LANE).next_key().await?.is_none() {
+            let mut inodes = queue.take_keys(INODES_AT_ONCE).await?;
+            if inodes.is_empty() && RECOPY_LINKED.scan(meta).in_lane(LANE).next_key().await?.is_none() {
                 let mut state = self.state.lock();
                 state.is_due = state.changes != changes;
             } else if must_stop(&self.pool) {
                 return Ok(None);
-            } else if batch.is_empty() {
+            } else if inodes.is_empty() {
                 linked::lower_copies(&self.pool).await?;
             }
-            while !batch.is_empty() && !must_stop(&self.pool) {
-                self.pass_down_all(batch).await?;
-                batch = queue.take_keys(BATCH).await?;
+            while !inodes.is_empty() && !must_stop(&self.pool) {
+                self.pass_down_all(inodes).await?;
+                inodes = queue.take_keys(INODES_AT_ONCE).await?;
                 self.mover.cancel_retry_delay();
                 self.bells.ring(Job::Mover);
             }
@@ -88,17 +88,17 @@ impl Recopy {
     }
 
     /// Takes each inode off the queue, unless its number of copies has changed again meanwhile.
-    async fn pass_down_all(&self, batch: Vec<Ino>) -> Outcome {
+    async fn pass_down_all(&self, inodes: Vec<Ino>) -> Outcome {
         let mut passed = Vec::new();
-        for ino in batch {
+        for ino in inodes {
             passed.push((ino, self.pass_down(ino).await?));
         }
         self.pool.files.packer.pack_all().await?;
         for (ino, copies) in passed {
             let node = self.pool.files.nodes.get(ino).await.ok();
-            let mut transaction = self.pool.meta.begin();
+            let mut batch = self.pool.meta.begin();
             if node.is_none_or(|node| Some(node.read(|inode| inode.copies)) == copies) {
-                RECOPY.delete(&mut transaction, ino);
+                RECOPY.delete(&mut batch, ino);
             }
         }
         Ok(())
@@ -122,7 +122,7 @@ impl Recopy {
             let Listing { ino, kind: Kind::File | Kind::Directory, .. } = listing else { continue };
             let Ok(child) = self.pool.files.nodes.get(ino).await else { continue };
             self.pool.meta.admit().await?;
-            let mut transaction = self.pool.meta.begin();
+            let mut batch = self.pool.meta.begin();
             let asked = node.read(|inode| inode.copies);
             let Inode { kind, links, parent, copies, copies_pinned, .. } = child.read(Inode::clone);
             match kind {
@@ -131,11 +131,11 @@ impl Recopy {
                 Kind::Directory if parent != node.ino => {}
                 Kind::File if copies == asked => {}
                 Kind::File if copies > asked && (links > 1 || parent != node.ino) => {
-                    RECOPY_LINKED.put(&mut transaction, ino, &())
+                    RECOPY_LINKED.put(&mut batch, ino, &())
                 }
                 _ => {
-                    child.update(&mut transaction, |inode| inode.copies = asked);
-                    RECOPY.put(&mut transaction, ino, &());
+                    child.update(&mut batch, |inode| inode.copies = asked);
+                    RECOPY.put(&mut batch, ino, &());
                 }
             }
         }

@@ -70,7 +70,7 @@ impl Recovery {
         }
         let sweep = |id: DiskId| async move {
             let disk = pool.members.disk(id);
-            let before = (disk.tenure(), pool.store.cx.is_behind(id), pool.store.sweeper.searches(id));
+            let before = (disk.attachment(), pool.store.cx.is_behind(id), pool.store.sweeper.searches(id));
             pool.store.sweeper.sweep(&disk, LANE).await.map(|()| (disk, before))
         };
         let swept = stream::iter(unswept).map(sweep).buffer_unordered(SWEPT_AT_ONCE).collect::<Vec<_>>().await;
@@ -81,7 +81,7 @@ impl Recovery {
                     roster.edit(disk.id, |member| {
                         // If any of this has changed during the sweep, the disk needs another.
                         member.unswept =
-                            (disk.tenure(), member.behind, pool.store.sweeper.searches(disk.id)) != *before;
+                            (disk.attachment(), member.behind, pool.store.sweeper.searches(disk.id)) != *before;
                         member.behind &= member.unswept;
                     });
                 }

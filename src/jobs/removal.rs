@@ -103,7 +103,7 @@ impl Removal {
                 end_removal(roster, member.id);
             })
             .await?;
-        members.dismiss(&disk).await;
+        members.wipe_and_forget(&disk).await;
         let news = match members.roster().members.iter().any(|other| other.path == member.path) {
             true => "has been replaced by the new disk at the same path",
             false => "has left the pool, and is safe to unplug",

@@ -61,7 +61,7 @@ impl Meta {
     /// A store that is out of use may have the last good copy of rows that are damaged in the others.
     async fn keep_unless_superseded(&self, disk: &Arc<Disk>) -> Outcome {
         let _building = self.building.lock().await;
-        if self.members.roster().replicas.contains(&disk.id) || !disk.top().await?.has_all(&[store::FILE]) {
+        if self.members.roster().replicas.contains(&disk.id) || !disk.list_folder().await?.has_all(&[store::FILE]) {
             return Ok(());
         }
         let others = self.live.lock().replicas.clone();

@@ -63,8 +63,8 @@ async fn fill_gap(meta: &Arc<Meta>, old: &Arc<Store>, first: &Key, last: &Key, r
             while let (version, Err(Fault::Corrupt), Some(value)) =
                 (meta.version(), meta.get(key.clone()).await, &value)
             {
-                let Some(mut transaction) = meta.begin_at(version) else { continue };
-                transaction.set(key.clone(), Some(value.clone()));
+                let Some(mut batch) = meta.begin_at(version) else { continue };
+                batch.set(key.clone(), Some(value.clone()));
                 refilled.rows += 1;
                 let is_in = |prefix: Key| key.as_slice().starts_with(prefix.as_slice());
                 if is_in(INODES.prefix()) || is_in(DATA.prefix()) {

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-/// What one transaction at a time may change.
+/// What one batch at a time may change.
 #[derive(Default)]
 pub(super) struct Live {
     pub overlay: Overlay,

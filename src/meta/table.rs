@@ -3,7 +3,7 @@
 use super::key_part::{Compound, KeyPart};
 use super::read::Cursor;
 use super::records::{decode, encode};
-use super::{Key, Lost, Meta, Transaction};
+use super::{Batch, Key, Lost, Meta};
 use crate::disk::{Fault, Geometry, Lane, Outcome};
 use bytes::Bytes;
 use serde::Serialize;
@@ -40,11 +40,11 @@ impl<K> Table<K, Bytes> {
     }
 
     /// Like [`Table::put`], for a value that is not in a `Bytes`.
-    pub fn put_slice(&self, transaction: &mut Transaction<'_>, key: K, value: &[u8])
+    pub fn put_slice(&self, batch: &mut Batch<'_>, key: K, value: &[u8])
     where
         K: KeyPart,
     {
-        transaction.set(self.key(&key), Some(Bytes::copy_from_slice(value)));
+        batch.set(self.key(&key), Some(Bytes::copy_from_slice(value)));
     }
 }
 
@@ -102,17 +102,17 @@ impl<K: KeyPart, V> Table<K, V> {
         }
     }
 
-    pub fn put(&self, transaction: &mut Transaction<'_>, key: K, value: &V) {
-        transaction.set(self.key(&key), Some((self.encode)(value)));
+    pub fn put(&self, batch: &mut Batch<'_>, key: K, value: &V) {
+        batch.set(self.key(&key), Some((self.encode)(value)));
     }
 
-    pub fn delete(&self, transaction: &mut Transaction<'_>, key: K) {
-        transaction.set(self.key(&key), None);
+    pub fn delete(&self, batch: &mut Batch<'_>, key: K) {
+        batch.set(self.key(&key), None);
     }
 
     /// Puts a row, or with no value, deletes it.
-    pub fn set(&self, transaction: &mut Transaction<'_>, key: K, value: Option<&V>) {
-        transaction.set(self.key(&key), value.map(self.encode));
+    pub fn set(&self, batch: &mut Batch<'_>, key: K, value: Option<&V>) {
+        batch.set(self.key(&key), value.map(self.encode));
     }
 
     /// All rows, in the order of their keys.

@@ -18,7 +18,7 @@ pub(super) static APPLIED: Table<(), Applied> = Table::new(b"@");
 pub static DAMAGED: Table<Ino, Damage> =
     Table::with_codec(b"B", encode, |bytes| Some(decode(&bytes).unwrap_or_default()));
 
-/// Changed through [`super::Transaction::set_chunk`], which keeps [`CLASS_INDEX`] and the census in step.
+/// Changed through [`super::Batch::set_chunk`], which keeps [`CLASS_INDEX`] and the census in step.
 pub static CHUNKS: Table<ChunkKey, ChunkRecord> =
     Table::new(b"C").valid_if(|_, record, geometry| ChunkRecord::is_valid(record, geometry));
 

@@ -5,7 +5,7 @@ use crate::blocks::{BlockSet, Run};
 use crate::disk::{Condition, Fault};
 use crate::ids::ChunkKey;
 use crate::io;
-use crate::meta::{ChunkRecord, Stamp, Transaction};
+use crate::meta::{Batch, ChunkRecord, Stamp};
 use crate::plan::DiskSet;
 use crate::units::unix_now;
 use parking_lot::Mutex;
@@ -47,14 +47,14 @@ impl Contents {
         self.blocks.is_empty() && self.reserved.is_empty()
     }
 
-    pub fn record(&self, transaction: &mut Transaction<'_>) {
+    pub fn record(&self, batch: &mut Batch<'_>) {
         let state = &mut *self.chunk.state.lock();
         debug_assert!(state.copies.iter().all(|copy| copy.exists), "a record must not list a file that was never made");
         let old = state.record.clone().unwrap_or_else(|| ChunkRecord { verified: unix_now(), ..Default::default() });
 
         let record = ChunkRecord { blocks: self.blocks.clone(), reserved: self.reserved.clone(), ..old };
 
-        state.log(transaction, self.chunk.key, record);
+        state.log(batch, self.chunk.key, record);
     }
 }
 
@@ -124,17 +124,17 @@ impl Chunk {
     }
 
     /// Records a pack that has just been written and synced, with this many files in it.
-    pub fn record_pack(&self, transaction: &mut Transaction<'_>, tenants: u32) {
+    pub fn record_pack(&self, batch: &mut Batch<'_>, tenants: u32) {
         let state = &mut *self.state.lock();
         let record = ChunkRecord { blocks: state.blocks.clone(), verified: unix_now(), tenants, ..Default::default() };
-        state.log(transaction, self.key, record);
+        state.log(batch, self.key, record);
     }
 
     /// Records how many copies it should have, for the planner to see to.
-    pub fn set_wanted(&self, transaction: &mut Transaction<'_>, copies: u8) {
+    pub fn set_wanted(&self, batch: &mut Batch<'_>, copies: u8) {
         let state = &mut *self.state.lock();
         state.wanted = copies;
-        state.amend(transaction, self.key, |_| ());
+        state.amend(batch, self.key, |_| ());
     }
 
     /// Returns once some copy is on a disk that answers. Data for one that hangs would take memory from everyone else.

@@ -7,7 +7,7 @@ use super::held::Held;
 use crate::blocks::{BlockSet, Run};
 use crate::disk::{Condition, Fault, Geometry};
 use crate::ids::{ChunkKey, DiskId, Serial};
-use crate::meta::{ChunkRecord, Stamp, Transaction};
+use crate::meta::{Batch, ChunkRecord, Stamp};
 use std::time::Instant;
 
 /// What a move must know to catch up with writers.
@@ -105,19 +105,19 @@ impl ChunkState {
     }
 
     /// Logs the record with today's copies, after `change`. A chunk with no record gets none.
-    pub fn amend(&mut self, transaction: &mut Transaction<'_>, key: ChunkKey, change: impl FnOnce(&mut ChunkRecord)) {
+    pub fn amend(&mut self, batch: &mut Batch<'_>, key: ChunkKey, change: impl FnOnce(&mut ChunkRecord)) {
         if let Some(mut record) = self.record.clone() {
             change(&mut record);
-            self.log(transaction, key, record);
+            self.log(batch, key, record);
         }
     }
 
-    pub fn log(&mut self, transaction: &mut Transaction<'_>, key: ChunkKey, record: ChunkRecord) {
+    pub fn log(&mut self, batch: &mut Batch<'_>, key: ChunkKey, record: ChunkRecord) {
         let copies = self.complete().map(|copy| (copy.disk.id, copy.serial)).collect();
         let record = Some(ChunkRecord { copies, wanted: self.wanted, generation: self.head.synced(), ..record });
         if record != self.record {
-            transaction.set_chunk(key, self.record.as_ref(), record.as_ref());
-            (self.record, self.stamp) = (record, transaction.stamp());
+            batch.set_chunk(key, self.record.as_ref(), record.as_ref());
+            (self.record, self.stamp) = (record, batch.stamp());
         }
     }
 }

@@ -11,7 +11,7 @@ pub struct Copy {
     pub serial: Serial,
     pub exists: bool,
     pub name_is_durable: bool,
-    /// The disk's tenure in which it was last written, until it is synced.
+    /// [`Disk::attachment`] when it was last written, until it is synced.
     pub unsynced: Option<u32>,
     /// The target of a move. It takes every write, and is not yet read or listed.
     pub joining: bool,
@@ -70,10 +70,10 @@ impl Copy {
     }
 
     /// Up to `bytes` of what was promised has been written, or never will be.
-    pub fn fulfil(&mut self, bytes: u64) {
+    pub fn end_promise(&mut self, bytes: u64) {
         let bytes = bytes.min(self.promised);
         self.promised -= bytes;
-        self.disk.ledger.lock().settle(bytes);
+        self.disk.ledger.lock().end_promise(bytes);
     }
 
     pub fn shrink(&mut self, footprint: u64) {

@@ -10,7 +10,7 @@ use super::marked::MarkedChunks;
 use super::queue::WriteQueue;
 use crate::disk::Outcome;
 use crate::ids::{ChunkKey, DiskId};
-use crate::meta::Transaction;
+use crate::meta::Batch;
 use std::sync::Arc;
 
 pub struct Delister {
@@ -39,15 +39,15 @@ impl Delister {
     }
 
     /// Turns the whole chunk into a hole.
-    pub fn discard(&self, transaction: &mut Transaction<'_>, chunk: &Flushing<'_>) {
+    pub fn discard(&self, batch: &mut Batch<'_>, chunk: &Flushing<'_>) {
         let state = &mut *chunk.state.lock();
         let (edits, reference_edits) = (state.edits + 1, state.reference_edits + 1);
         let old = std::mem::replace(state, ChunkState { edits, reference_edits, ..ChunkState::default() });
         if old.record.is_some() {
-            transaction.set_chunk(chunk.key, old.record.as_ref(), None);
+            batch.set_chunk(chunk.key, old.record.as_ref(), None);
         }
         if old.mark.is_logged() {
-            self.marked.remove(transaction, chunk.key);
+            self.marked.remove(batch, chunk.key);
         }
         self.queue.remove(chunk.key);
         self.queue.stop_waiting(chunk);
@@ -55,17 +55,17 @@ impl Delister {
     }
 
     /// Takes copies off the chunk, unless they are all that it has.
-    pub(super) fn delist(&self, transaction: &mut Transaction<'_>, chunk: &Chunk, is_bad: impl Fn(&Copy) -> bool) {
+    pub(super) fn delist(&self, batch: &mut Batch<'_>, chunk: &Chunk, is_bad: impl Fn(&Copy) -> bool) {
         let state = &mut *chunk.state.lock();
         if state.copies.iter().any(&is_bad) && !state.complete().all(&is_bad) {
-            self.drop_copies(transaction, chunk, state, is_bad);
+            self.drop_copies(batch, chunk, state, is_bad);
             self.cx.members.shared.news.ring();
         }
     }
 
     pub(super) fn drop_copies(
         &self,
-        transaction: &mut Transaction<'_>,
+        batch: &mut Batch<'_>,
         chunk: &Chunk,
         state: &mut ChunkState,
         goes: impl Fn(&Copy) -> bool,
@@ -73,7 +73,7 @@ impl Delister {
         let (gone, kept): (Copies, Copies) = std::mem::take(&mut state.copies).into_iter().partition(goes);
         state.copies = kept;
         state.edits += 1;
-        state.amend(transaction, chunk.key, |_| ());
+        state.amend(batch, chunk.key, |_| ());
         self.garbage.throw_away(chunk.key, gone);
     }
 
@@ -81,8 +81,8 @@ impl Delister {
     pub async fn give_up(&self, key: ChunkKey, disk: DiskId) -> Outcome {
         self.cx.meta.admit().await?;
         let chunk = self.chunks.get(key).await?;
-        let mut transaction = self.cx.meta.begin();
-        self.drop_copies(&mut transaction, &chunk, &mut chunk.state.lock(), |copy| copy.disk.id == disk);
+        let mut batch = self.cx.meta.begin();
+        self.drop_copies(&mut batch, &chunk, &mut chunk.state.lock(), |copy| copy.disk.id == disk);
         Ok(())
     }
 }

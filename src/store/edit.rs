@@ -14,7 +14,7 @@ use crate::blocks::{BlockSet, Run};
 use crate::disk::{Condition, Disk, Fault, Outcome, block_sum};
 use crate::ids::DiskId;
 use crate::io::BLOCK;
-use crate::meta::Transaction;
+use crate::meta::Batch;
 use crate::plan::Placing;
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -177,10 +177,10 @@ impl ChunkEditor {
 
     /// Turns blocks into a hole.
     ///
-    /// The files keep the blocks until this transaction is durable, so a crash finds either state whole.
-    pub fn cut(&self, transaction: &mut Transaction<'_>, chunk: &Flushing<'_>, holes: &BlockSet) {
+    /// The files keep the blocks until this batch is durable, so a crash finds either state whole.
+    pub fn cut(&self, batch: &mut Batch<'_>, chunk: &Flushing<'_>, holes: &BlockSet) {
         if chunk.state.lock().occupied().without(holes).is_empty() {
-            self.delister.discard(transaction, chunk);
+            self.delister.discard(batch, chunk);
             return;
         }
         let state = &mut *chunk.state.lock();
@@ -195,28 +195,28 @@ impl ChunkEditor {
             state.held.remove(run.clone());
             state.note_change(run);
         }
-        state.amend(transaction, chunk.key, |record| {
+        state.amend(batch, chunk.key, |record| {
             record.blocks = std::mem::take(&mut record.blocks).without(holes);
             record.reserved = std::mem::take(&mut record.reserved).without(holes);
         });
         state.back_held(self.cx.geometry);
-        self.trimmer.trim_later(transaction, chunk);
-        state.fence = transaction.stamp();
+        self.trimmer.trim_later(batch, chunk);
+        state.fence = batch.stamp();
     }
 
     /// Frees the blocks of files that have left a pack, one run for each, and the pack with its last file.
-    pub fn vacate(&self, transaction: &mut Transaction<'_>, pack: &Flushing<'_>, runs: &[Run]) {
+    pub fn vacate(&self, batch: &mut Batch<'_>, pack: &Flushing<'_>, runs: &[Run]) {
         let is_used = {
             let state = &mut *pack.state.lock();
             // Lost commits can bring back a file that had left, and it must not be counted out twice.
             let leaving = runs.iter().filter(|run| state.blocks.touches(Run::clone(run))).count() as u32;
-            state.amend(transaction, pack.key, |record| record.tenants = record.tenants.saturating_sub(leaving));
+            state.amend(batch, pack.key, |record| record.tenants = record.tenants.saturating_sub(leaving));
             state.record.as_ref().is_some_and(|record| record.tenants > 0)
         };
         if is_used {
-            self.cut(transaction, pack, &runs.iter().cloned().collect());
+            self.cut(batch, pack, &runs.iter().cloned().collect());
         } else {
-            self.delister.discard(transaction, pack);
+            self.delister.discard(batch, pack);
         }
     }
 }

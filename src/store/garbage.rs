@@ -41,10 +41,10 @@ impl Garbage {
         })
     }
 
-    /// Must be called within the transaction that delists them, if they were listed.
+    /// Must be called within the batch that delists them, if they were listed.
     pub(super) fn throw_away(&self, key: ChunkKey, copies: Copies) {
         for mut copy in copies {
-            copy.fulfil(copy.promised);
+            copy.end_promise(copy.promised);
             copy.back(0);
             let garbage = Unlisted { name: copy.name(key), charged: copy.charged };
             self.files.lock().entry(copy.disk.id).or_default().push(garbage);

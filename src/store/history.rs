@@ -7,7 +7,7 @@ use crate::disk::{ErrorCounts, Members};
 use crate::events::{self, Event};
 use crate::ids::DiskId;
 use crate::io::{self, Latch};
-use crate::meta::{ERROR_COUNTS, EVENTS, KeyPart, Meta, Table, Transaction};
+use crate::meta::{Batch, ERROR_COUNTS, EVENTS, KeyPart, Meta, Table};
 use parking_lot::Mutex;
 
 use std::collections::BTreeMap;
@@ -39,11 +39,11 @@ async fn read<K: KeyPart, V>(table: &Table<K, V>, meta: &Meta) -> Vec<(K, V)> {
     values
 }
 
-fn write<K: KeyPart, V>(table: &Table<K, V>, transaction: &mut Transaction<'_>, rows: Vec<(K, Option<V>)>) {
+fn write<K: KeyPart, V>(table: &Table<K, V>, batch: &mut Batch<'_>, rows: Vec<(K, Option<V>)>) {
     for (key, value) in rows {
         match value {
-            Some(value) => table.put(transaction, key, &value),
-            None => table.delete(transaction, key),
+            Some(value) => table.put(batch, key, &value),
+            None => table.delete(batch, key),
         }
     }
 }
@@ -102,9 +102,9 @@ impl History {
         saved.counts = counts;
 
         if !self.members.shared.read_only && self.meta.failure().is_none() {
-            let mut transaction = self.meta.begin();
-            write(&EVENTS, &mut transaction, rows);
-            write(&ERROR_COUNTS, &mut transaction, changed);
+            let mut batch = self.meta.begin();
+            write(&EVENTS, &mut batch, rows);
+            write(&ERROR_COUNTS, &mut batch, changed);
         }
         held_for
     }

@@ -5,7 +5,7 @@ use super::context::Context;
 use crate::disk::Outcome;
 use crate::ids::ChunkKey;
 use crate::io::Bell;
-use crate::meta::{MARKS, Transaction};
+use crate::meta::{Batch, MARKS};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -64,8 +64,8 @@ impl MarkedChunks {
         self.crashed.lock().extend(written.map(|_| key));
     }
 
-    pub(super) fn remove(&self, transaction: &mut Transaction<'_>, key: ChunkKey) {
-        MARKS.delete(transaction, key);
+    pub(super) fn remove(&self, batch: &mut Batch<'_>, key: ChunkKey) {
+        MARKS.delete(batch, key);
         self.crashed.lock().remove(&key);
         self.written.lock().remove(&key);
     }

@@ -22,7 +22,7 @@ use crate::blocks::{BlockSet, Run};
 use crate::disk::{Condition, Fault, Lane, Outcome};
 use crate::ids::{ChunkKey, DiskId, Serial};
 use crate::io::{self, BLOCK, Bell, Handle, Latch, Pieces};
-use crate::meta::Transaction;
+use crate::meta::Batch;
 use crate::plan::{Class, DiskSet};
 use futures_util::future::{join, join_all};
 use futures_util::stream::{self, FuturesOrdered, StreamExt};
@@ -240,7 +240,7 @@ impl ChunkMover {
         order: &Order,
     ) -> Outcome {
         let (disk, name, lane) = (copy.disk.clone(), copy.name(key), order.lane);
-        (copy.exists, copy.unsynced, copy.joining) = (true, Some(disk.tenure()), true);
+        (copy.exists, copy.unsynced, copy.joining) = (true, Some(disk.attachment()), true);
         let from = |block| if block == 0 { 0 } else { self.cx.geometry.position(block) };
         let extents: Vec<_> = occupied.runs().map(|run| from(run.start)..self.cx.geometry.position(run.end)).collect();
         let writing = async {
@@ -268,7 +268,7 @@ impl ChunkMover {
             }
         };
         let written = disk.unless_hung(writing).await;
-        copy.fulfil(copy.promised);
+        copy.end_promise(copy.promised);
         written
     }
 
@@ -298,7 +298,7 @@ impl ChunkMover {
             disk.unless_hung(async { disk.sync_chunk(disk.open_chunk(name, lane).await?, None, true, lane).await })
                 .await?;
             copy.name_is_durable = true;
-            let is_sound = copy.unsynced.take() == Some(disk.tenure()) && disk.condition().is_writable();
+            let is_sound = copy.unsynced.take() == Some(disk.attachment()) && disk.condition().is_writable();
             is_sound.then_some(()).ok_or(Fault::Absent)
         };
         let synced: Outcome =
@@ -310,7 +310,7 @@ impl ChunkMover {
         let serials: Vec<Serial> = staged.arrivals.iter().map(|copy| copy.serial).collect();
         let changed = {
             let is_quiet = chunk.try_flushing();
-            let mut transaction = self.cx.meta.begin();
+            let mut batch = self.cx.meta.begin();
             let state = &mut *chunk.state.lock();
             let Some(watch) = state.watch.as_mut().filter(|watch| watch.targets == serials) else {
                 self.garbage.throw_away(chunk.key, staged.arrivals);
@@ -319,7 +319,7 @@ impl ChunkMover {
             let changed = std::mem::take(&mut watch.changed);
             state.copies.extend(staged.arrivals);
             if is_quiet.is_some() && changed.is_empty() && state.head.written() == staged.generation {
-                self.promote(&mut transaction, &chunk, state, &staged.to);
+                self.promote(&mut batch, &chunk, state, &staged.to);
                 return Ok(());
             }
             let footprint = self.cx.geometry.footprint(state.occupied().count());
@@ -343,19 +343,19 @@ impl ChunkMover {
             state.head.require_if(!state.copies.is_empty());
         }
         let caught_up = rewritten.and(self.writer.write_back_locked(chunk, Goal::Durable).await);
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         let state = &mut *chunk.state.lock();
         if caught_up.is_ok() && state.watch.is_some() {
-            self.promote(&mut transaction, chunk, state, to);
+            self.promote(&mut batch, chunk, state, to);
         }
         state.watch = None;
-        self.delister.drop_copies(&mut transaction, chunk, state, |copy| copy.joining);
+        self.delister.drop_copies(&mut batch, chunk, state, |copy| copy.joining);
         caught_up
     }
 
     /// Lists the joining copies. One that is not in `to` goes only for as long as enough others remain, since a copy
     /// may have failed while the move was under way.
-    fn promote(&self, transaction: &mut Transaction<'_>, chunk: &Chunk, state: &mut ChunkState, to: &DiskSet) {
+    fn promote(&self, batch: &mut Batch<'_>, chunk: &Chunk, state: &mut ChunkState, to: &DiskSet) {
         state.watch = None;
         state.copies.iter_mut().for_each(|copy| copy.joining = false);
         let mut leaving: Vec<_> = state.copies.iter().filter(|copy| !to.contains(&copy.disk.id)).collect();
@@ -366,6 +366,6 @@ impl ChunkMover {
         {
             leaving.clear();
         }
-        self.delister.drop_copies(transaction, chunk, state, |copy| leaving.contains(&copy.serial));
+        self.delister.drop_copies(batch, chunk, state, |copy| leaving.contains(&copy.serial));
     }
 }

@@ -13,7 +13,7 @@ use super::owners::Owners;
 use super::stall::Stalls;
 use super::sweep::Sweeper;
 use crate::blocks::BlockSet;
-use crate::disk::{Disk, Doubts, Fault, FileName, Outcome};
+use crate::disk::{Disk, Fault, FileName, Outcome, PendingChecks};
 use crate::events::{Kind, Level};
 use crate::ids::DiskId;
 use crate::io;
@@ -98,7 +98,7 @@ impl Restorer {
     }
 
     pub fn has_work(self: &Arc<Self>) -> bool {
-        let is_due = |disk: &Arc<Disk>| disk.doubts() != Doubts::default() || self.is_lacking(disk);
+        let is_due = |disk: &Arc<Disk>| disk.pending_checks() != PendingChecks::default() || self.is_lacking(disk);
         self.reachable_members().iter().filter(|disk| disk.condition().is_writable()).any(is_due)
             || self.busy.load(SeqCst) > 0
     }
@@ -138,7 +138,9 @@ impl Restorer {
     /// something that is still open now.
     pub async fn last_round(self: &Arc<Self>) -> Outcome {
         for _ in 0..3 {
-            self.reachable_members().iter().for_each(|disk| disk.raise(Doubts { top: true, chunks: false }));
+            self.reachable_members()
+                .iter()
+                .for_each(|disk| disk.request_checks(PendingChecks { top: true, chunks: false }));
             if self.round().await == Ok(true) {
                 break;
             }
@@ -208,23 +210,23 @@ impl Restorer {
         outcome
     }
 
-    /// Finds out what is behind a disk's doubts.
+    /// Does the checks that are pending on a disk.
     async fn look(self: &Arc<Self>, disk: &Arc<Disk>) -> Outcome {
         disk.hear_deletions();
-        let mut doubts = disk.take_doubts();
+        let mut checks = disk.take_pending_checks();
         let is_new = !disk.is_watched() && !self.cx.stopping.is_set();
-        doubts.top |= is_new || self.lacking.lock().contains_key(&disk.id);
+        checks.top |= is_new || self.lacking.lock().contains_key(&disk.id);
         let look = async {
-            if is_new || doubts.chunks {
+            if is_new || checks.chunks {
                 disk.watch_for_deletions().await?;
             }
-            if doubts.chunks {
+            if checks.chunks {
                 disk.find_lost_open_files().await?;
             }
-            if doubts.top {
+            if checks.top {
                 self.look_at_top(disk).await?;
             }
-            if doubts.chunks {
+            if checks.chunks {
                 disk.record(Level::Warning, Kind::Recovery, "may have lost chunk files, and is searched");
                 self.sweeper.search(disk.id).await?;
             }
@@ -233,14 +235,14 @@ impl Restorer {
         match disk.unless_hung(look).await {
             // It is being emptied, and to ask it again and again would keep the others awake.
             Err(_) if disk.is_damaged() => Ok(()),
-            outcome => outcome.inspect_err(|_| disk.raise(doubts)),
+            outcome => outcome.inspect_err(|_| disk.request_checks(checks)),
         }
     }
 
     async fn look_at_top(self: &Arc<Self>, disk: &Arc<Disk>) -> Outcome {
         let is_replica = || self.cx.meta.replicas().iter().any(|(id, _)| *id == disk.id);
         let was_replica = is_replica();
-        let top = match disk.top().await {
+        let top = match disk.list_folder().await {
             Err(Fault::Vanished) => None,
             top => Some(top?),
         };
@@ -257,7 +259,7 @@ impl Restorer {
         match top {
             _ if self.cx.is_read_only() => {}
             // The directory that serves as the disk is gone too.
-            None => disk.condemn(),
+            None => disk.set_damaged(),
             Some(top) if !top.has_clock() => {
                 disk.make_clock_due();
                 self.clocks.advance().await?;

@@ -9,7 +9,7 @@ use super::stall::Stalls;
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Outcome};
 use crate::ids::{ChunkKey, SlotId};
-use crate::meta::{ChunkRecord, REFERENCES, RELEASED, Reference, Transaction};
+use crate::meta::{Batch, ChunkRecord, REFERENCES, RELEASED, Reference};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -47,15 +47,15 @@ impl Sharing {
     /// whose blocks must be in its record by then.
     pub fn refer(
         &self,
-        transaction: &mut Transaction<'_>,
+        batch: &mut Batch<'_>,
         chunk: &Chunk,
         user: SlotId,
         old: Option<&BlockSet>,
         new: Option<&Reference>,
     ) {
         match new {
-            Some(new) => REFERENCES.put(transaction, (chunk.key, user), new),
-            None => REFERENCES.delete(transaction, (chunk.key, user)),
+            Some(new) => REFERENCES.put(batch, (chunk.key, user), new),
+            None => REFERENCES.delete(batch, (chunk.key, user)),
         }
         let state = &mut *chunk.state.lock();
         // Only a loss of metadata leaves a share of a chunk that is not frozen, and that chunk is another's now.
@@ -65,48 +65,48 @@ impl Sharing {
         debug_assert!(state.record.as_ref().is_none_or(|record| record.blocks == state.blocks), "it is not published");
         state.reference_edits += 1;
         state.wanted = state.wanted.max(new.map_or(0, |new| new.copies));
-        state.amend(transaction, chunk.key, |record| {
+        state.amend(batch, chunk.key, |record| {
             let count = record.references.unwrap_or(0).saturating_add(new.is_some().into());
             record.references = Some(count.saturating_sub(old.is_some().into()));
         });
         if old.is_some_and(|old| new.is_none_or(|new| !new.blocks.contains(old) || new.copies < state.wanted)) {
-            self.release(transaction, chunk.key);
+            self.release(batch, chunk.key);
         }
     }
 
     /// Lets a chunk be written again, if `user` is its only one and has all of it. Returns whether that was so.
-    pub fn thaw(&self, transaction: &mut Transaction<'_>, chunk: &Chunk, user: SlotId, reference: &Reference) -> bool {
+    pub fn thaw(&self, batch: &mut Batch<'_>, chunk: &Chunk, user: SlotId, reference: &Reference) -> bool {
         let state = &mut *chunk.state.lock();
         let is_sole = state.record.as_ref().is_some_and(|it| it.references == Some(1) && it.blocks == reference.blocks);
         if is_sole {
-            REFERENCES.delete(transaction, (chunk.key, user));
+            REFERENCES.delete(batch, (chunk.key, user));
             state.reference_edits += 1;
             state.wanted = reference.copies;
-            state.amend(transaction, chunk.key, |record| record.references = None);
+            state.amend(batch, chunk.key, |record| record.references = None);
             // Until this is durable a crash brings its other users back, and a dirty mark may be there already.
-            state.fence = transaction.stamp();
+            state.fence = batch.stamp();
         }
         is_sole
     }
 
     /// Records a shared chunk whose record was lost as having no blocks, so that no new chunk takes its name.
-    pub fn keep_name(&self, transaction: &mut Transaction<'_>, chunk: &Chunk) {
+    pub fn keep_name(&self, batch: &mut Batch<'_>, chunk: &Chunk) {
         let state = &mut *chunk.state.lock();
         if state.record.is_none() {
-            state.log(transaction, chunk.key, ChunkRecord { references: Some(0), ..ChunkRecord::default() });
+            state.log(batch, chunk.key, ChunkRecord { references: Some(0), ..ChunkRecord::default() });
         }
     }
 
     /// Sets the count to what a recount has found.
-    pub fn recount(&self, transaction: &mut Transaction<'_>, chunk: &Chunk, references: u32) {
+    pub fn recount(&self, batch: &mut Batch<'_>, chunk: &Chunk, references: u32) {
         let state = &mut *chunk.state.lock();
         state.reference_edits += 1;
-        state.amend(transaction, chunk.key, |record| record.references = Some(references));
-        self.release(transaction, chunk.key);
+        state.amend(batch, chunk.key, |record| record.references = Some(references));
+        self.release(batch, chunk.key);
     }
 
-    fn release(&self, transaction: &mut Transaction<'_>, key: ChunkKey) {
-        RELEASED.put(transaction, key, &());
+    fn release(&self, batch: &mut Batch<'_>, key: ChunkKey) {
+        RELEASED.put(batch, key, &());
         self.released.lock().insert(key);
         self.garbage.due.ring();
     }
@@ -141,10 +141,10 @@ impl Sharing {
             (count, used, copies) = (count + 1, used.with(&reference.blocks), copies.max(reference.copies));
         }
         let chunk = chunk.flushing().await;
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         if chunk.state.lock().reference_edits != edits {
             // Not at once, or a chunk that is cloned all the time would hold up all other freeing.
-            self.release(&mut transaction, key);
+            self.release(&mut batch, key);
             return Ok(());
         }
         match chunk.record().and_then(|record| record.references) {
@@ -152,16 +152,16 @@ impl Sharing {
             None => {}
             // A reference is lost, and with it the knowledge of what is unused.
             Some(recorded) if recorded != count => return Err(Fault::Corrupt),
-            Some(0) => self.editor.cut(&mut transaction, &chunk, &BlockSet::of(0..self.cx.geometry.blocks())),
+            Some(0) => self.editor.cut(&mut batch, &chunk, &BlockSet::of(0..self.cx.geometry.blocks())),
             Some(_) => {
-                chunk.set_wanted(&mut transaction, copies);
+                chunk.set_wanted(&mut batch, copies);
                 let [occupied, _] = chunk.occupied();
                 if !used.contains(&occupied) {
-                    self.editor.cut(&mut transaction, &chunk, &occupied.without(&used));
+                    self.editor.cut(&mut batch, &chunk, &occupied.without(&used));
                 }
             }
         }
-        RELEASED.delete(&mut transaction, key);
+        RELEASED.delete(&mut batch, key);
         Ok(())
     }
 }

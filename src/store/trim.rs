@@ -9,7 +9,7 @@ use super::write_back::{ChunkWriter, Goal};
 use crate::blocks::BlockSet;
 use crate::disk::Outcome;
 use crate::ids::ChunkKey;
-use crate::meta::{TRIMS, Transaction};
+use crate::meta::{Batch, TRIMS};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -42,8 +42,8 @@ impl Trimmer {
         })
     }
 
-    pub(super) fn trim_later(&self, transaction: &mut Transaction<'_>, chunk: &Arc<Chunk>) {
-        TRIMS.put(transaction, chunk.key, &());
+    pub(super) fn trim_later(&self, batch: &mut Batch<'_>, chunk: &Arc<Chunk>) {
+        TRIMS.put(batch, chunk.key, &());
         self.due.lock().insert(chunk.key, chunk.clone());
         self.garbage.due.ring();
     }
@@ -70,11 +70,11 @@ impl Trimmer {
     async fn trim(self: Arc<Self>, chunk: Arc<Chunk>) -> Outcome {
         let chunk = chunk.flushing().await;
         self.writer.write_back_locked(&chunk, Goal::Durable).await?;
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         let state = &mut *chunk.state.lock();
         let footprint = self.cx.geometry.footprint(state.occupied().count());
         state.copies.iter_mut().for_each(|copy| copy.shrink(footprint));
-        TRIMS.delete(&mut transaction, chunk.key);
+        TRIMS.delete(&mut batch, chunk.key);
         Ok(())
     }
 }

@@ -134,8 +134,8 @@ impl Verifier {
             }
             self.cx.meta.admit().await?;
             if all_at_hand {
-                let mut transaction = self.cx.meta.begin();
-                chunk.state.lock().amend(&mut transaction, key, |record| record.verified = unix_now());
+                let mut batch = self.cx.meta.begin();
+                chunk.state.lock().amend(&mut batch, key, |record| record.verified = unix_now());
             }
         }
         Ok(findings)

@@ -158,15 +158,15 @@ impl ChunkWriter {
 
     /// Takes what is to be written, or names what must be durable first.
     fn claim(&self, chunk: &Arc<Chunk>, goal: Goal) -> Outcome<Result<Flush, Stamp>> {
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         let state = &mut *chunk.state.lock();
         state.failure.map_or(Ok(()), Err)?;
         if state.mark.start_write_back() {
-            MARKS.put(&mut transaction, chunk.key, &());
-            state.fence = transaction.stamp();
+            MARKS.put(&mut batch, chunk.key, &());
+            state.fence = batch.stamp();
             self.marked.seal_later(chunk);
         }
-        drop(transaction);
+        drop(batch);
         if !self.cx.meta.is_durable(state.fence) {
             return Ok(Err(state.fence));
         }
@@ -218,7 +218,7 @@ impl ChunkWriter {
         }))
     }
 
-    /// For each copy in the flush, the tenure in which it is left unsynced, if it is.
+    /// For each copy in the flush, [`Disk::attachment`](crate::disk::Disk::attachment) if it is left unsynced.
     async fn write_copies(&self, key: ChunkKey, flush: &Flush) -> Vec<Outcome<Option<u32>>> {
         // A damaged disk is written to only for a chunk that has nowhere else.
         let is_better = |copy: &Copy| !copy.joining && copy.disk.condition().is_writable();
@@ -262,8 +262,8 @@ impl ChunkWriter {
     async fn write_copy(&self, key: ChunkKey, copy: &Copy, flush: &Flush) -> Outcome<Option<u32>> {
         let (disk, name, lane) = (&copy.disk, copy.name(key), Lane::Foreground);
         let _writer = disk.writers.acquire().await;
-        let tenure = disk.tenure();
-        if copy.unsynced.is_some_and(|written_in| written_in != tenure) {
+        let attachment = disk.attachment();
+        if copy.unsynced.is_some_and(|written_in| written_in != attachment) {
             return Err(Fault::Absent);
         }
         let stream =
@@ -289,7 +289,7 @@ impl ChunkWriter {
                 synced => synced?,
             }
         }
-        if disk.tenure() == tenure { Ok((!sync).then_some(tenure)) } else { Err(Fault::Absent) }
+        if disk.attachment() == attachment { Ok((!sync).then_some(attachment)) } else { Err(Fault::Absent) }
     }
 
     /// Records what each copy did. Fails, and changes nothing, if no complete copy took the flush, or if one had better
@@ -304,12 +304,12 @@ impl ChunkWriter {
         // A full disk's copy goes only where a repair could make another.
         let can_repair =
             has_failed && flush.matters && self.space.capacity(flush.wanted).available >= self.cx.geometry.chunk_size();
-        let mut transaction = has_failed.then(|| self.cx.meta.begin());
+        let mut batch = has_failed.then(|| self.cx.meta.begin());
         let state = &mut *chunk.state.lock();
         if flush.matters && state.complete().next().is_none() {
             return Err(Fault::Absent);
         }
-        if let Some(transaction) = &mut transaction {
+        if let Some(batch) = &mut batch {
             let all_missed = state.complete().map(missed).reduce(Option::and).flatten();
             let can_wait = |fault: &Fault| {
                 fault.is_process_limit() || (fault.is_shortage() && (all_missed.is_some() || !can_repair))
@@ -317,7 +317,7 @@ impl ChunkWriter {
             if let Some(fault) = state.complete().filter_map(missed).find(can_wait).or(all_missed) {
                 return Err(fault);
             }
-            self.delister.drop_copies(transaction, chunk, state, |copy| missed(copy).is_some());
+            self.delister.drop_copies(batch, chunk, state, |copy| missed(copy).is_some());
             self.cx.members.shared.news.ring();
         }
         for (sent, outcome) in results() {
@@ -329,7 +329,7 @@ impl ChunkWriter {
                 (copy.exists, copy.unsynced) = (true, *unsynced);
                 copy.name_is_durable |= unsynced.is_none();
             }
-            copy.fulfil(sent.promised);
+            copy.end_promise(sent.promised);
         }
         if flush.sync {
             state.head.note_synced(flush.generation);
@@ -369,12 +369,12 @@ impl ChunkWriter {
     pub(super) async fn seal(&self, chunk: &Arc<Chunk>) -> Outcome {
         let chunk = chunk.flushing().await;
         self.write_back_locked(&chunk, Goal::Sealed).await?;
-        let mut transaction = self.cx.meta.begin();
+        let mut batch = self.cx.meta.begin();
         let state = &mut *chunk.state.lock();
         if state.mark.seal() {
             debug_assert!(state.copies.iter().all(|copy| copy.unsynced.is_none()), "a sealed chunk must be durable");
-            state.amend(&mut transaction, chunk.key, |_| ());
-            self.marked.remove(&mut transaction, chunk.key);
+            state.amend(&mut batch, chunk.key, |_| ());
+            self.marked.remove(&mut batch, chunk.key);
         }
         Ok(())
     }

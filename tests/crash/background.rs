@@ -42,9 +42,9 @@ fn the_scrub_verifies_only_what_is_due_and_resumes_after_a_restart() -> Check {
     let rig = filled_pool(&machine, 2, 2)?;
     let mut due = BTreeSet::new();
     for (key, record) in rig.chunks()?.into_iter().step_by(2) {
-        let mut transaction = rig.pool.meta.begin();
-        CHUNK_RECORDS.put(&mut transaction, key, &ChunkRecord { verified: 1, ..record });
-        transaction.count(|counters| counters.oldest_verified = 1);
+        let mut batch = rig.pool.meta.begin();
+        CHUNK_RECORDS.put(&mut batch, key, &ChunkRecord { verified: 1, ..record });
+        batch.count(|counters| counters.oldest_verified = 1);
         due.insert(key);
     }
     rig.close()?;
@@ -179,7 +179,7 @@ fn a_forced_removal_saves_what_can_be_read_whenever_it_is_asked_for() -> Check {
             assert!(polls > 1, "the work was never interrupted");
             return Ok(outcome?);
         }
-        rig.pool.members.disk(DiskId(1)).condemn();
+        rig.pool.members.disk(DiskId(1)).set_damaged();
         let damaged = [disk_name(1)];
         let mut command = pin!(maybe_done(rig.admin.layout.remove(&damaged, true, false)));
         // The command gets through first, unless it needs a lock that the work holds.

@@ -238,7 +238,7 @@ fn healing_one_block_does_not_drop_the_only_good_copy_of_another() -> Check {
     let mut state = machine.state();
     state.mangle(0, Part::Chunk, |bytes| [4, 12].into_iter().for_each(|block| bytes[block * BLOCK] ^= 1));
     let rig = Rig::open(&Machine::new(state))?;
-    rig.pool.members.disk(keelfs::ids::DiskId(1)).condemn();
+    rig.pool.members.disk(keelfs::ids::DiskId(1)).set_damaged();
     rig.read(ino, 3 * BLOCK, BLOCK)?;
     (0..10).for_each(|_| rig.run_tasks());
     assert!(rig.contents(ino)? == contents);

@@ -169,7 +169,7 @@ impl<'a> Draft<'a> {
         }
 
         let members = &self.pool.members;
-        newcomer::enrol(members, &self.newcomers, &self.roster).await?;
+        newcomer::register(members, &self.newcomers, &self.roster).await?;
         let Roster { members: drafted, next_disk, vacancies, dissolving, .. } = self.roster;
         let recorded = members.change(|roster| {
             // The jobs may have changed other fields meanwhile.

@@ -47,14 +47,14 @@ pub(super) async fn lower_copies(pool: &Pool) -> Outcome {
     for (ino, Names { before, met, most_asked }) in files {
         pool.meta.admit().await?;
         let node = pool.files.nodes.get(ino).await.ok();
-        let mut transaction = pool.meta.begin();
-        RECOPY_LINKED.delete(&mut transaction, ino);
+        let mut batch = pool.meta.begin();
+        RECOPY_LINKED.delete(&mut batch, ino);
         // A name that moved meanwhile may have been missed. The file then keeps what it has.
         let is_known = |inode: &Inode| before == Some(naming(inode)) && met == inode.links && met > 0;
         let is_lowered = |inode: &Inode| is_known(inode) && !inode.copies_pinned && most_asked < inode.copies;
         if let Some(node) = node.filter(|node| node.read(is_lowered)) {
-            node.update(&mut transaction, |inode| inode.copies = most_asked);
-            RECOPY.put(&mut transaction, ino, &());
+            node.update(&mut batch, |inode| inode.copies = most_asked);
+            RECOPY.put(&mut batch, ino, &());
         }
     }
     Ok(())

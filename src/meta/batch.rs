@@ -1,4 +1,4 @@
-//! Changes to the table. All that one transaction does reaches the log in one frame.
+//! Changes to the table. All that one batch does reaches the log in one frame.
 
 use super::records::{ChunkRecord, Counters};
 use super::state::Live;
@@ -15,14 +15,14 @@ use std::collections::BTreeMap;
 pub struct Stamp(pub(super) u64);
 
 /// Holds the table's lock, so it must not wait for anything. The locks of nodes and chunks are taken inside it.
-pub struct Transaction<'a> {
+pub struct Batch<'a> {
     meta: &'a Meta,
     live: MutexGuard<'a, Live>,
 }
 
 impl Meta {
-    pub fn begin(&self) -> Transaction<'_> {
-        Transaction { meta: self, live: self.live.lock() }
+    pub fn begin(&self) -> Batch<'_> {
+        Batch { meta: self, live: self.live.lock() }
     }
 
     /// Changes whenever the table does.
@@ -31,12 +31,12 @@ impl Meta {
     }
 
     /// Begins only if nothing has changed since `version`, so that what was read since then still holds.
-    pub fn begin_at(&self, version: u64) -> Option<Transaction<'_>> {
-        Some(self.begin()).filter(|transaction| transaction.live.overlay.version == version)
+    pub fn begin_at(&self, version: u64) -> Option<Batch<'_>> {
+        Some(self.begin()).filter(|batch| batch.live.overlay.version == version)
     }
 }
 
-impl Transaction<'_> {
+impl Batch<'_> {
     pub(super) fn set(&mut self, key: Key, value: Option<Bytes>) {
         if self.live.overlay.unlogged.is_empty() {
             self.meta.changed.ring();
