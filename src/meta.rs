@@ -49,7 +49,7 @@ pub use key_part::{Compound, KeyPart, Name};
 pub use lost::Lost;
 pub use records::{Body, ChunkRecord, Counters, Damage, Entry, Inode, Kind, Listing, Mapping, Reference, Time};
 pub use recovery::Expected;
-pub use refill::refill;
+pub use refill::Refill;
 pub use replica::REPLICA_FILES;
 pub use state::Meta;
 pub use table::{Scan, Table};

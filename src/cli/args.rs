@@ -130,7 +130,7 @@ pub enum Command {
     },
     /// Watch each disk's usage, throughput and latency; q quits
     #[command(after_help = examples!("top /pool", "top /pool --interval 5s"))]
-    FolderListing {
+    Top {
         #[command(flatten)]
         at: At,
         /// Time between updates

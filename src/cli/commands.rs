@@ -60,8 +60,8 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
             output.report(&pool.ask::<Vec<_>>(Request::Get { ino, key })?, |values| render::settings(values))
         }
         Command::Locate { file } => locate(&file, output),
-        Command::FolderListing { at, interval } if output.json => top::stream(&Pool::at(&at.pool)?, interval),
-        Command::FolderListing { at, interval } => top::watch(&Pool::at(&at.pool)?, interval),
+        Command::Top { at, interval } if output.json => top::stream(&Pool::at(&at.pool)?, interval),
+        Command::Top { at, interval } => top::watch(&Pool::at(&at.pool)?, interval),
         Command::Metrics(at) => {
             let pool = Pool::at(&at.pool)?;
             output.report(&pool.status()?, |status| metrics::render(&pool.name(), status))

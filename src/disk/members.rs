@@ -50,6 +50,17 @@ impl Members {
         self.adopt(roster);
     }
 
+    /// Has no chunk file swept until the operator has cleared each disk, since metadata has been lost.
+    pub async fn keep_unlisted_files(&self) -> Outcome {
+        let keep = |roster: &mut Roster| roster.members.iter_mut().for_each(|member| member.keeps_unlisted = true);
+        if self.shared.read_only {
+            self.amend_before_session(keep);
+        } else if !self.roster().members.iter().all(|member| member.keeps_unlisted) {
+            self.change(keep).await?;
+        }
+        Ok(())
+    }
+
     /// Records that a daemon has the pool, which must come before any other write.
     pub async fn begin_session(&self) -> Outcome {
         if !self.roster().clean {

@@ -35,9 +35,7 @@ pub async fn mend_map(files: &Files, meta: &Meta, id: SlotId, copies: u8) -> Out
     let (mut missing, mut unrecorded, mut is_whole) = (Vec::new(), Vec::new(), true);
     for (key, blocks) in MAPS.get_surviving(meta, id).await?.unwrap_or_default().shares {
         let record = CHUNKS.get_surviving(meta, key).await?;
-        if record.is_none() {
-            unrecorded.push(files.store.chunks.get(key).await?);
-        }
+        unrecorded.extend(record.is_none().then_some(key));
         is_whole &= record.as_ref().is_some_and(|record| record.blocks.contains(&blocks));
         if REFERENCES.get_surviving(meta, (key, id)).await?.is_none_or(|reference| reference.blocks != blocks) {
             missing.push((key, Reference { blocks, copies }));
@@ -45,7 +43,7 @@ pub async fn mend_map(files: &Files, meta: &Meta, id: SlotId, copies: u8) -> Out
     }
     let Some(mut batch) = meta.begin_at(version) else { return Ok(false) };
     missing.iter().for_each(|(key, reference)| REFERENCES.put(&mut batch, (*key, id), reference));
-    unrecorded.iter().for_each(|chunk| files.store.sharing.keep_name(&mut batch, chunk));
+    unrecorded.into_iter().for_each(|key| files.store.sharing.keep_name(&mut batch, key));
     if !is_whole {
         files.damage.record(&mut batch, id.ino, Damage::Dropped);
     }

@@ -7,13 +7,13 @@
 //! changed since. Nothing here removes a chunk file.
 
 use super::node::Node;
-use crate::disk::{Fault, Feature, Lane, Member, Outcome, Pace, Roster};
+use crate::disk::{Fault, Feature, Lane, Member, Outcome, Pace};
 use crate::events::Event;
 use crate::ids::{ChunkKey, Ino};
 use crate::io::BLOCK;
 use crate::meta::{
     Body, CHUNKS, CLASS_INDEX, DATA, Damage, Entry, INODES, Inode, KeyPart, Kind, LISTINGS, Listing, MAPS, Meta, NAMES,
-    Name, ORPHANS, REFERENCES, Scan, Table, Time, XATTRS, refill,
+    Name, ORPHANS, REFERENCES, Refill, Scan, Table, Time, XATTRS,
 };
 use crate::plan::Class;
 use crate::store::Context;
@@ -72,23 +72,10 @@ impl<'a> Mending<'a> {
         // All gaps must be known before a row that is missing can be told from one that a disk fails to give.
         cx.meta.find_gaps(LANE).await?;
         let lost = cx.meta.lost();
-        let refilled = refill(&cx.meta).await?;
-        if refilled.rows > 0
-            || CHUNKS.may_have_lost_rows(&lost)
-            || (mending.has_clones() && MAPS.may_have_lost_rows(&lost))
-        {
-            let keep = |roster: &mut Roster| roster.members.iter_mut().for_each(|it| it.keeps_unlisted = true);
-            if cx.is_read_only() { cx.members.amend_before_session(keep) } else { cx.members.change(keep).await? }
+        if CHUNKS.may_have_lost_rows(&lost) || (mending.has_clones() && MAPS.may_have_lost_rows(&lost)) {
+            cx.members.keep_unlisted_files().await?;
         }
-        for ino in refilled.inodes {
-            if mending
-                .inode(ino)
-                .await?
-                .is_some_and(|node| node.read(|inode| inode.kind == Kind::File && inode.links > 0))
-            {
-                files.damage.record(&mut cx.meta.begin(), ino, Damage::Dropped);
-            }
-        }
+        let is_refilled = Refill::run(&cx.meta, &|batch, ino| files.damage.record(batch, ino, Damage::Dropped)).await?;
         mending.mend_all().await?;
 
         let Mending { census, inodes, last_ino, .. } = mending;
@@ -104,9 +91,7 @@ impl<'a> Mending<'a> {
         }
         let what = match lost.has_frames() {
             true => "some commits are in no replica's log, so some changes before the last stop are lost",
-            false if refilled.rows > 0 => {
-                "some rows of the metadata were damaged, and have been taken from an older replica"
-            }
+            false if is_refilled => "some rows of the metadata were damaged, and have been taken from an older replica",
             false => "some rows of the metadata are damaged in every replica; the rest has been made to fit",
         };
         cx.members.shared.events.record(Event::error(crate::events::Kind::Metadata, what));

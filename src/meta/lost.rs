@@ -3,6 +3,7 @@
 //! A key there may have had a row, so reading it fails. Taking it for absent would turn a file's data into zeros.
 
 use super::Key;
+use super::refill::could_refill;
 use super::tables::GAPS;
 use super::tables::{COUNTERS, INODES, TALLIES};
 use crate::ids::Ino;
@@ -43,11 +44,13 @@ impl Lost {
         self.0.contains(&Gap::Frames)
     }
 
-    /// Whether the pool can be used before it is mended. A gap is safe to leave, since reading it fails, unless it has
-    /// what new inodes are numbered by, what the disks' contents are counted by, or the root.
+    /// Whether an older store could help, and the pool can be used until one comes. A gap is safe to leave, since
+    /// reading it fails, unless it has the root or the counts of inodes and chunks.
     pub fn can_wait(&self) -> bool {
         let touches = |prefix: Key| self.touches(&prefix, &prefix, None);
-        !self.has_frames() && ![COUNTERS.prefix(), TALLIES.prefix(), INODES.key(&Ino::ROOT)].into_iter().any(touches)
+        could_refill(self)
+            && !self.has_frames()
+            && ![COUNTERS.prefix(), TALLIES.prefix(), INODES.key(&Ino::ROOT)].into_iter().any(touches)
     }
 
     pub(super) fn ranges(&self) -> impl Iterator<Item = (&Key, &Key)> {

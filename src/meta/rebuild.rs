@@ -65,8 +65,9 @@ impl Meta {
             return Ok(());
         }
         let others = self.live.lock().replicas.clone();
+        // A store that was built across a gap reads well, and lacks rows all the same.
         for other in others.iter() {
-            if self.verify_replica(other, Lane::Foreground).await.is_ok() {
+            if self.verify_replica(other, Lane::Foreground).await.is_ok() && self.lost().is_empty() {
                 return Ok(());
             }
         }

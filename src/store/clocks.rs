@@ -53,7 +53,9 @@ impl Clocks {
         let advance = async |disk: &Arc<Disk>| {
             let turn = self.writing.lock().entry(disk.id).or_default().clone();
             let _turn = turn.lock().await;
-            let clock = Clock { time: self.cx.members.serial(), frame: meta.durable_frame() };
+            // A later frame would pass for a sign that it is ahead, until the roster says that it is back.
+            let left_at = self.cx.members.roster().member(disk.id).and_then(|member| member.left_at);
+            let clock = Clock { time: self.cx.members.serial(), frame: left_at.unwrap_or(meta.durable_frame()) };
             if disk.condition().is_writable() && disk.unless_hung(disk.advance_clock(clock)).await? {
                 CLOCKS.put(&mut meta.begin(), disk.id, &clock.time);
                 self.advanced.lock().insert(disk.id, Instant::now());

@@ -9,7 +9,7 @@ use super::stall::Stalls;
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Outcome};
 use crate::ids::{ChunkKey, SlotId};
-use crate::meta::{Batch, ChunkRecord, REFERENCES, RELEASED, Reference};
+use crate::meta::{Batch, CHUNKS, ChunkRecord, REFERENCES, RELEASED, Reference};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -90,10 +90,14 @@ impl Sharing {
     }
 
     /// Records a shared chunk whose record was lost as having no blocks, so that no new chunk takes its name.
-    pub fn keep_name(&self, batch: &mut Batch<'_>, chunk: &Chunk) {
+    pub fn keep_name(&self, batch: &mut Batch<'_>, key: ChunkKey) {
+        let empty = ChunkRecord { references: Some(0), ..ChunkRecord::default() };
+        // It cannot be loaded while its row is lost.
+        let Some(chunk) = self.chunks.peek(key) else { return batch.set_chunk(key, None, Some(&empty)) };
         let state = &mut *chunk.state.lock();
-        if state.record.is_none() {
-            state.log(batch, chunk.key, ChunkRecord { references: Some(0), ..ChunkRecord::default() });
+        match &state.record {
+            Some(record) => CHUNKS.put(batch, key, record),
+            None => state.log(batch, key, empty),
         }
     }
 

@@ -162,11 +162,11 @@ fn lose_each_page(make_files: impl Fn(&Rig) -> Check<Files>) -> Check {
         let rig = rig?;
         // The first may stop at the bad page.
         let _ = rig.scrub();
-        rig.catch_up()?;
-        rig.scrub()?;
+        during("mending", rig.catch_up().map_err(Into::into))?;
+        during("scrubbing", rig.scrub())?;
         let lost = count_lost(&rig, &files)?;
         require!(lost <= 110, "{lost} files are lost");
-        require_rewrites_stay_apart(&rig, &files)?;
+        during("rewriting", require_rewrites_stay_apart(&rig, &files))?;
         hurt.set(hurt.get() + usize::from(lost > 0));
         require_fresh_start(&rig)
     });

@@ -17,11 +17,18 @@ pub struct Estimate {
     cost: Cost,
     /// For each file with several names, how many of them have been met, and how many it has.
     links: HashMap<Ino, (u32, u32)>,
+    has_clones: bool,
 }
 
 impl Estimate {
     pub fn new(before: u8, copies: u8) -> Estimate {
-        Estimate { copies, most_before: before, cost: Cost { partial: true, ..Cost::default() }, links: HashMap::new() }
+        Estimate {
+            copies,
+            most_before: before,
+            cost: Cost { partial: true, ..Cost::default() },
+            links: HashMap::new(),
+            has_clones: false,
+        }
     }
 
     /// If this is cancelled, the estimate keeps what was counted, and stays marked as partial.
@@ -65,12 +72,16 @@ impl Estimate {
         }
         let total = if before < self.copies { &mut self.cost.bytes_to_copy } else { &mut self.cost.bytes_freed };
         *total = total.saturating_add(file.occupied.saturating_mul(before.abs_diff(self.copies).into()));
+        self.has_clones |= file.inode.is_mapped;
         (self.cost.files, self.most_before) = (self.cost.files + 1, self.most_before.max(before));
     }
 
     /// `room` is what the disks can still take, over all of them.
     pub fn conclude(self, room: u64) -> Cost {
-        let Estimate { copies, most_before, mut cost, links } = self;
+        let Estimate { copies, most_before, mut cost, links, has_clones } = self;
+        if has_clones {
+            cost.notes.push("Each clone is counted in full, so less may be copied or freed.".into());
+        }
         if copies < most_before {
             let risk = match copies {
                 1 => "one dead disk damages every large file here, and a bad block cannot be healed".into(),

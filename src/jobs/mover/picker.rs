@@ -101,7 +101,8 @@ impl Picker {
     /// Makes sure that `ready` has a chunk, if any is left to choose.
     pub async fn refill(&mut self, meta: &Meta, is_barred: impl Fn(ChunkKey) -> bool) -> Outcome {
         while self.ready.is_empty() && !self.is_at_end && self.quotas.iter().any(|quota| quota.left > 0) {
-            let mut rows = CLASS_INDEX.scan_under(meta, self.class.clone()).in_lane(Lane::Background(Pace::Yielding));
+            let mut rows =
+                CLASS_INDEX.scan_under(meta, self.class.clone()).surviving().in_lane(Lane::Background(Pace::Yielding));
             if let Some(last) = self.last_seen {
                 rows = rows.starting_after((self.class.clone(), last));
             }
