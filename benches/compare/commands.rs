@@ -67,6 +67,9 @@ pub fn measure_on_data(rig: &Rig) {
     let rate = |name: &str, mut command: std::process::Command| {
         figure(&format!("{name}, MiB of files/s"), scaled(DATA_MIB) as f64 / seconds(|| command.ok()));
     };
+    let mut cp = bash(&pool.path, "cp data clone");
+    figure("cp, which clones, ms", 1e3 * seconds(|| cp.ok()));
+    fs::remove_file(pool.join("clone")).unwrap();
     rate("scrub", pool.run("scrub"));
     pool.unmount();
     rate("check", pool.offline("check"));

@@ -24,7 +24,7 @@ const WORKLOADS: &[Workload] = &[
     Workload {
         name: "big-copy",
         prepare: "head -c $1M /dev/zero | tr '\\0' x > big; sync big",
-        timed: "cp big copy; sync copy",
+        timed: "cp --reflink=never big copy; sync copy",
         amount: 512,
         unit: "MiB/s",
     },

@@ -30,7 +30,7 @@ const GROUP: u64 = PAGE / 4;
 /// Scattered writes between syncs. One sync of many more could pass for a hung disk.
 const SEEKS_PER_SYNC: u32 = 512;
 /// The same for pages of any kind, which are kept in memory until they are synced.
-const PAGES_PER_SYNC: u32 = 2048;
+const PAGES_PER_SYNC: u32 = 512;
 /// Even a read that must not wait can block on a full queue.
 const SHORT_QUEUE: usize = 8;
 
