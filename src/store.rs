@@ -108,8 +108,9 @@ impl Store {
         let reconciler = reconcile::Reconciler::new(cx, &marked, &delister, &copies, &writer, owners);
         let reader = read::ChunkReader::new(cx, &chunks, &queue, &delister, &copies, &writer, &reconciler);
         let verifier = verify::Verifier::new(cx, &chunks, &queue, &copies, &writer, &reader);
-        let mover =
-            moves::ChunkMover::new(cx, &stalls, &garbage, &chunks, &delister, &copies, &writer, &reader, &verifier);
+        let mover = moves::ChunkMover::new(
+            cx, &stalls, &garbage, &chunks, &delister, &copies, &writer, &reader, &verifier, owners,
+        );
         let sweeper = sweep::Sweeper::new(cx, &clocks, &marked, &chunks, &verifier, owners);
         let restorer = restorer::Restorer::new(cx, &clocks, &stalls, &chunks, &delister, &sweeper, owners);
         let read_ahead = read_ahead::ReadAhead::new(cx, &chunks, &reader);

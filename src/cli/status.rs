@@ -103,7 +103,7 @@ fn risks(status: &Status) -> Vec<String> {
         ("spread", status.chunks_spanning, "chunk", "spanning subclusters"),
         ("healed", status.blocks_healed, "block", "since the mount"),
         ("crash", status.blocks_unverified, "block", "left with no checksum to verify"),
-        ("damaged", status.damaged_files.count, "file", "with ranges that cannot be read:"),
+        ("damaged", status.damaged_files.count, "file", "with data that is lost or in doubt:"),
     ];
     let present = tallies.into_iter().filter(|(_, number, ..)| *number > 0);
     let lines =

@@ -13,6 +13,8 @@ pub enum Fault {
     Hung,
     #[error("the stored bytes fail their checksum")]
     Corrupt,
+    #[error("the block was given up with a dead disk")]
+    GivenUp,
     #[error("a file of the pool is missing from its disk")]
     Vanished,
     #[error("a file of the pool is older than what was last written to it")]

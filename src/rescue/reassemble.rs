@@ -88,7 +88,20 @@ async fn list_chunk_files(members: &Members) -> BTreeMap<ChunkKey, Copies> {
 /// The directory that the files go to, each under its inode's number.
 struct Destination<'a> {
     directory: &'a Path,
-    files: BTreeMap<Ino, Rescued>,
+    files: BTreeMap<FileId, Rescued>,
+}
+
+/// An inode, and a generation of its chunks. Nothing tells which generation has a block's latest contents.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FileId(Ino, u16);
+
+impl std::fmt::Display for FileId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            FileId(ino, 0) => write!(f, "{ino}"),
+            FileId(ino, generation) => write!(f, "{ino}.{generation}"),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -103,8 +116,14 @@ struct Rescued {
 
 impl Destination<'_> {
     /// Adds a chunk to a file, or with none, replaces it. `write` returns the bytes that it wrote.
-    fn put(&mut self, ino: Ino, chunk: Option<u64>, has_gaps: bool, write: impl FnOnce(&File) -> std::io::Result<u64>) {
-        let (rescued, path) = (self.files.entry(ino).or_default(), self.directory.join(ino.to_string()));
+    fn put(
+        &mut self,
+        id: FileId,
+        chunk: Option<u64>,
+        has_gaps: bool,
+        write: impl FnOnce(&File) -> std::io::Result<u64>,
+    ) {
+        let (rescued, path) = (self.files.entry(id).or_default(), self.directory.join(id.to_string()));
         let is_fresh = rescued.last_chunk.is_none();
         if is_fresh {
             *rescued = Rescued::default();
@@ -131,15 +150,15 @@ impl Destination<'_> {
             let mut blocks = pack.blocks.iter().skip(first).take((len as usize).div_ceil(BLOCK));
             let is_there = blocks.all(|block| *block == Block::Good);
             if let Some(contents) = pack.bytes.get(first * BLOCK..first * BLOCK + len as usize).filter(|_| is_there) {
-                self.put(ino, None, false, |file| file.write_all_at(contents, 0).map(|()| len.into()));
+                self.put(FileId(ino, 0), None, false, |file| file.write_all_at(contents, 0).map(|()| len.into()));
             }
         }
     }
 
     fn report(self) -> Extraction {
         let (mut report, mut skipped) = (Extraction { by_inode: true, ..Extraction::default() }, Skipped::default());
-        for (ino, rescued) in self.files {
-            let path = Text::from(format!("/{ino}"));
+        for (id, rescued) in self.files {
+            let path = Text::from(format!("/{id}"));
             if let Some(cause) = &rescued.refusal {
                 skipped.add(path, cause);
                 continue;
@@ -186,7 +205,11 @@ pub fn reassemble(members: &Members, into: &Path, progress: &dyn Fn(u64, u64)) -
             .into(),
     );
     if members.roster().uses(Feature::Clones) {
-        report.notes.push("What a clone shared is only in the file that it was first written to.".into());
+        report.notes.push(
+            "What clones shared comes out once, under the inode that it was first written to. What was written \
+             there later is in INODE.1 and so on, at the same offsets."
+                .into(),
+        );
     }
     Ok(report)
 }
@@ -218,11 +241,15 @@ fn write_out(
         if key.ino == Ino::PACKS {
             destination.put_tenants(&salvage);
         } else if let Some(base) = key.slot().checked_mul(geometry.chunk_size()) {
-            destination.put(key.ino, Some(key.slot()), salvage.blocks.contains(&Block::Lost), |file| {
-                // A later generation lies over an earlier one, and may be shorter.
-                file.set_len(base.saturating_add(salvage.bytes.len() as u64).max(file.metadata()?.len()))?;
-                write_good(file, base, &salvage)
-            });
+            destination.put(
+                FileId(key.ino, key.generation()),
+                Some(key.slot()),
+                salvage.blocks.contains(&Block::Lost),
+                |file| {
+                    file.set_len(base.saturating_add(salvage.bytes.len() as u64))?;
+                    write_good(file, base, &salvage)
+                },
+            );
         }
     }
     File::open(into).and_then(|directory| Ok(rustix::fs::syncfs(directory)?)).map_err(refuse)?;

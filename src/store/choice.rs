@@ -2,7 +2,11 @@
 
 use crate::blocks::Run;
 use crate::disk::block_sum;
+use crate::io::BLOCK;
 use smallvec::SmallVec;
+
+/// What a move writes in the place of a block that it gives up. It fails the block's checksum, and is no sign of rot.
+pub(super) const GIVEN_UP: [u8; BLOCK] = [b'?'; BLOCK];
 
 /// The best version of a block.
 #[derive(Debug, PartialEq)]

@@ -6,7 +6,7 @@
 //! that is durable.
 
 use super::cache::ChunkCache;
-use super::choice::or_by_block;
+use super::choice::{GIVEN_UP, or_by_block};
 use super::chunk::Chunk;
 use super::chunk_state::{ChunkState, MoveLog};
 use super::context::Context;
@@ -14,6 +14,7 @@ use super::copy::{Copies, Copy};
 use super::copy_io::CopyIo;
 use super::delist::Delister;
 use super::garbage::Garbage;
+use super::owners::Owners;
 use super::read::ChunkReader;
 use super::stall::Stalls;
 use super::verify::Verifier;
@@ -21,12 +22,13 @@ use super::write_back::{ChunkWriter, Goal};
 use crate::blocks::{BlockSet, Run};
 use crate::disk::{Condition, Fault, Lane, Outcome};
 use crate::ids::{ChunkKey, DiskId, Serial};
-use crate::io::{self, BLOCK, Bell, Handle, Latch, Pieces};
-use crate::meta::Batch;
+use crate::io::{self, Bell, Buffer, Handle, Latch, Pieces};
+use crate::meta::{Batch, Damage};
 use crate::plan::{Class, DiskSet};
 use futures_util::future::{join, join_all};
 use futures_util::stream::{self, FuturesOrdered, StreamExt};
 use parking_lot::Mutex;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,7 +53,8 @@ impl Order {
     /// answers, since one that is away may have the block.
     fn gives_up(&self, chunk: &Chunk, fault: Fault) -> bool {
         let has_answered = |copy: &Copy| copy.disk.condition().is_reachable() || !self.to.contains(&copy.disk.id);
-        let is_damage = matches!(fault, Fault::Corrupt | Fault::Vanished | Fault::Stale) || fault.blames_disk();
+        let is_damage =
+            matches!(fault, Fault::Corrupt | Fault::GivenUp | Fault::Vanished | Fault::Stale) || fault.blames_disk();
         self.salvage && is_damage && chunk.state.lock().complete().all(has_answered)
     }
 
@@ -67,6 +70,8 @@ pub struct Staged {
     to: DiskSet,
     lane: Lane,
     generation: Serial,
+    /// The blocks that were given up.
+    lost: BlockSet,
 }
 
 /// What has been read and not yet written to one new copy.
@@ -104,6 +109,7 @@ pub struct ChunkMover {
     writer: Arc<ChunkWriter>,
     reader: Arc<ChunkReader>,
     verifier: Arc<Verifier>,
+    owners: Arc<dyn Owners>,
 }
 
 impl ChunkMover {
@@ -118,9 +124,11 @@ impl ChunkMover {
         writer: &Arc<ChunkWriter>,
         reader: &Arc<ChunkReader>,
         verifier: &Arc<Verifier>,
+        owners: &Arc<dyn Owners>,
     ) -> Arc<Self> {
         Arc::new(Self {
             cx: cx.clone(),
+            owners: owners.clone(),
             stalls: stalls.clone(),
             garbage: garbage.clone(),
             chunks: chunks.clone(),
@@ -164,8 +172,9 @@ impl ChunkMover {
         };
 
         let pipes: Vec<Pipe> = arrivals.iter().map(|_| Pipe::default()).collect();
+        let lost = Mutex::default();
         let reading = async {
-            let read = order.unless_cancelled(self.read_into(&chunk, head.into(), blocks, order, &pipes));
+            let read = order.unless_cancelled(self.read_into(&chunk, head.into(), blocks, order, &pipes, &lost));
             let read = if pipes.is_empty() { Ok(()) } else { read.await };
             pipes.iter().for_each(Pipe::end);
             read
@@ -173,7 +182,8 @@ impl ChunkMover {
         let writes =
             arrivals.iter_mut().zip(&pipes).map(|(copy, pipe)| self.write_from(key, copy, &occupied, pipe, order));
         let (read, written) = join(reading, join_all(writes.collect::<Vec<_>>())).await;
-        let staged = Staged { chunk, arrivals, to: order.to.clone(), lane: order.lane, generation };
+        let staged =
+            Staged { chunk, arrivals, to: order.to.clone(), lane: order.lane, generation, lost: lost.into_inner() };
         match read.and(written.into_iter().collect()) {
             Ok(()) => Ok(Some(staged)),
             Err(fault) => self.abandon(staged, fault).map(|()| None),
@@ -187,6 +197,7 @@ impl ChunkMover {
         mut blocks: BlockSet,
         order: &Order,
         pipes: &[Pipe],
+        lost: &Mutex<BlockSet>,
     ) -> Outcome {
         // The copy that is going, which leaves the others' disks to their users.
         let source = {
@@ -202,7 +213,7 @@ impl ChunkMover {
             {
                 let run = run.start..run.end.min(run.start + source.piece(order.lane));
                 blocks.remove(run.clone());
-                reads.push_back(self.read_for_move(chunk, run, order, source.id));
+                reads.push_back(self.read_for_move(chunk, run, order, source.id, lost));
             }
             let read = reads.next().await.transpose()?;
             for (offset, data) in head.take().map(|head| (0, head)).into_iter().chain(read.clone()) {
@@ -220,13 +231,19 @@ impl ChunkMover {
         run: Run,
         order: &Order,
         source: DiskId,
+        lost: &Mutex<BlockSet>,
     ) -> Outcome<(u64, Pieces)> {
         let position = self.cx.geometry.position(run.start);
         let read = |run| self.reader.read_blocks(chunk, run, order.lane, Some(source));
         let is_lost = |read: &Outcome<Pieces>| read.as_ref().is_err_and(|fault| order.gives_up(chunk, *fault));
         let mut data = Pieces::default();
-        for read in or_by_block(run, read, is_lost).await {
-            data.append(if is_lost(&read) { Pieces::zeros(BLOCK) } else { read? });
+        for (block, read) in run.clone().zip(or_by_block(run, read, is_lost).await) {
+            if is_lost(&read) {
+                lost.lock().insert(block..block + 1);
+                data.append(Buffer::copies_of(&GIVEN_UP));
+            } else {
+                data.append(read?);
+            }
         }
         Ok((position, data))
     }
@@ -284,6 +301,12 @@ impl ChunkMover {
 
     /// Syncs many staged chunks together and lists their new copies. The old ones are then garbage.
     pub async fn switch(self: &Arc<Self>, staged: Vec<Staged>) -> Vec<(ChunkKey, Outcome)> {
+        // First, since nothing else would tell of the loss until somebody reads those blocks.
+        let lost: BTreeMap<_, _> =
+            staged.iter().filter(|it| !it.lost.is_empty()).map(|it| (it.chunk.key, it.lost.clone())).collect();
+        if let Err(fault) = self.owners.tell(&lost, Damage::Unreadable).await {
+            return staged.into_iter().map(|staged| (staged.chunk.key, self.abandon(staged, fault))).collect();
+        }
         let each = stream::iter(staged).map(|staged| async move {
             let this = self.clone();
             (staged.chunk.key, self.stalls.unless_stalled(async move { this.switch_one(staged).await }).await)

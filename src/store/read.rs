@@ -1,7 +1,7 @@
 //! Reading a chunk's blocks, verified, from memory or from whichever copy is good, and healing those that are not.
 
 use super::cache::ChunkCache;
-use super::choice::or_by_block;
+use super::choice::{GIVEN_UP, or_by_block};
 use super::chunk::Chunk;
 use super::context::Context;
 use super::copy::{Copies, Copy};
@@ -192,7 +192,7 @@ impl ChunkReader {
         };
         // Where no copy has it all, each block may still be good on one of them.
         let may_be_patched = |outcome: &Outcome<Bytes>| {
-            matches!(outcome, Err(Fault::Corrupt | Fault::Vanished | Fault::System(_)))
+            matches!(outcome, Err(Fault::Corrupt | Fault::GivenUp | Fault::Vanished | Fault::System(_)))
                 && reading.sources.len() > 1
                 && reading.chunk.state.lock().edits == reading.edits
         };
@@ -203,7 +203,11 @@ impl ChunkReader {
         let Reading { chunk, sources, edits, lane } = reading;
         let verified = async |number: usize| {
             let data = self.copies.read_copy(chunk.key, &sources[number], run, *lane).await?;
-            data.chunks(BLOCK).map(block_sum).eq(sums.iter().copied()).then_some(data).ok_or(Fault::Corrupt)
+            let mut bad = data.chunks(BLOCK).zip(sums).filter(|(block, sum)| block_sum(block) != **sum).peekable();
+            match bad.peek() {
+                None => Ok(data),
+                Some(_) => Err(if bad.all(|(block, _)| block == GIVEN_UP) { Fault::GivenUp } else { Fault::Corrupt }),
+            }
         };
         let disks: SmallVec<_, 2> = sources.iter().map(|copy| &copy.disk).collect();
         let mut failed = Vec::new();

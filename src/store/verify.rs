@@ -1,7 +1,7 @@
 //! Reading every copy of a chunk from its disk, and mending what another copy allows.
 
 use super::cache::ChunkCache;
-use super::choice::or_by_block;
+use super::choice::{GIVEN_UP, or_by_block};
 use super::chunk::Chunk;
 use super::context::Context;
 use super::copy::Copy;
@@ -187,7 +187,9 @@ impl Verifier {
         let (before, _) = expected(run.clone());
         let reads = self.copies.read_each(chunk.key, copies, &run, lane).await;
         let (after, listed) = expected(run.clone());
-        let mut suspects = if copies.is_empty() { BlockSet::of(run.clone()) } else { BlockSet::default() };
+        // With no copy to read, every block that it still has is suspect. It may have been freed meanwhile.
+        let unread = run.clone().zip(&after).filter(|(_, sum)| copies.is_empty() && sum.is_some());
+        let mut suspects: BlockSet = unread.map(|(block, _)| block..block + 1).collect();
         for (copy, read) in copies.iter().zip(&reads).filter(|(copy, _)| listed.contains(&copy.serial)) {
             // A block that was written meanwhile proves nothing.
             let steady = run
@@ -196,7 +198,7 @@ impl Verifier {
                 .filter(|(number, _)| before[*number].is_some() && before[*number] == after[*number]);
             let bad: Vec<_> =
                 steady.filter(|(number, _)| block_of(read, *number).map(block_sum) != before[*number]).collect();
-            if !bad.is_empty() && read.is_ok() {
+            if bad.iter().any(|(number, _)| block_of(read, *number).is_some_and(|block| block != GIVEN_UP)) {
                 self.copies.count_damage(chunk.key, copy, Fault::Corrupt);
             }
             bad.into_iter().for_each(|(_, block)| suspects.insert(block..block + 1));

@@ -1,10 +1,10 @@
 //! What background work picks, in which order, and what it reports as left.
 
-use crate::sim::{DISKS, Machine, State, Touch, disk_path};
+use crate::sim::{DISKS, Machine, Part, State, Touch, disk_path};
 use crate::support::{CHUNK, Check, Edit, Rig, candidate, disk_name, pattern, store_sample};
 use futures_util::future::{join, maybe_done};
 use keelfs::ids::{ChunkKey, DiskId, Ino};
-use keelfs::io::Backend;
+use keelfs::io::{BLOCK, Backend};
 use keelfs::meta::{CHUNKS as CHUNK_RECORDS, ChunkRecord};
 use keelfs::report::{IoMode, WorkKind};
 use std::collections::{BTreeMap, BTreeSet};
@@ -277,5 +277,22 @@ fn each_file_that_a_lost_disk_would_hurt_is_named_once() -> Check {
     let files = rig.run(rig.admin.inquiry.if_lost(&disk_name(0)))?.files;
     assert_eq!(files.paths.iter().map(|path| path.as_str()).collect::<Vec<_>>(), ["/chunked", "/neighbour", "/packed"]);
     assert_eq!(files.count, 3);
+    Ok(())
+}
+
+#[test]
+fn what_a_forced_removal_gives_up_is_listed_and_blames_no_other_disk() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, 3, 1)?;
+    let ino = rig.make_file("large", &pattern(1, 60 * CHUNK))?;
+    rig.close()?;
+    let mut state = machine.state();
+    state.mangle(1, Part::Chunk, |bytes| bytes[2 * BLOCK] ^= 1);
+    let rig = Rig::open(&Machine::new(state))?;
+    rig.run(rig.admin.layout.remove(&[disk_name(1)], true, false))?;
+    rig.catch_up()?;
+    assert_eq!((rig.member_disks(), rig.pool.files.damage.files()), (vec![0, 2], vec![ino]));
+    rig.scrub()?;
+    assert!(rig.contents(ino).is_err() && rig.pool.members.disks().iter().all(|disk| disk.errors().checksum == 0));
     Ok(())
 }

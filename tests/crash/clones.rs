@@ -3,9 +3,10 @@
 use crate::sim::{Machine, Part};
 use crate::support::{CHUNK, Check, Copying, Edit, Rig, disk_name, pattern};
 use keelfs::ids::Ino;
-use keelfs::io::BLOCK;
+use keelfs::io::{BLOCK, Backend, Host, Workers};
 use keelfs::meta::Kind;
 use rustix::io::Errno;
+use std::sync::Arc;
 
 const SIZE: usize = 3 * CHUNK + 5000;
 
@@ -153,5 +154,20 @@ fn a_crash_does_not_bring_back_a_clone_whose_source_has_been_written_in_place() 
         let bytes = Rig::open(&Machine::new(state))?.contents(clone)?;
         assert!(bytes.is_empty() || bytes == pattern(3, CHUNK));
     }
+    Ok(())
+}
+
+#[test]
+fn with_no_metadata_extract_saves_the_shared_contents_and_what_replaced_them() -> Check {
+    let machine = Machine::default();
+    let (rig, original, _) = original_and_clone(&machine, 1)?;
+    rig.write(original, 0, &pattern(2, SIZE))?;
+    rig.close()?;
+    let (mut state, into) = (machine.state(), tempfile::tempdir()?);
+    (0..3).for_each(|disk| state.mangle(disk, Part::Store, Vec::clear));
+    let (workers, host): (_, Arc<dyn Host>) = (Workers::start(Backend::Inline), Arc::new(Machine::new(state)));
+    keelfs::rescue::extract(&workers, &host, &Machine::disk_paths(), into.path(), &|_, _| ())?;
+    assert!(std::fs::read(into.path().join(original.to_string()))? == pattern(1, SIZE));
+    assert!(std::fs::read(into.path().join(format!("{original}.1")))? == pattern(2, SIZE));
     Ok(())
 }

@@ -83,7 +83,7 @@ impl Advisor<'_> {
             advice.push((note.into(), None));
         }
         if let Some(Member { path, .. }) = roster.members.iter().find(|member| member.keeps_unlisted) {
-            let note = "Some metadata was lost on every replica, so files may be missing or older than they were. Chunk \
+            let note = "Some metadata was lost on every replica at hand, so files may be missing or older than they were. Chunk \
                         files that nothing lists are kept, and `keelfs extract` saves them. Then clear each disk.";
             advice.push(calling_for(&format!("keelfs disk clear POOL {path}"), note));
         }
