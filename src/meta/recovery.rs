@@ -143,12 +143,17 @@ impl Meta {
         let meta = Meta::new(members, live);
         meta.read_totals().await?;
         if is_unread || replay.missing > 0 || expected.frame > replay.last {
-            // With the replayed frames, so that no store has them without knowing of the loss.
-            let live = &mut *meta.live.lock();
-            live.lost.add(Gap::Frames);
-            Arc::make_mut(&mut live.overlay.frozen).extend(live.lost.rows());
+            meta.note_lost_frames();
         }
         Ok(meta)
+    }
+
+    /// Notes that commits are missing. It must come before [`Meta::start_logging`].
+    pub fn note_lost_frames(&self) {
+        // With the replayed frames, so that no store has them without knowing of the loss.
+        let live = &mut *self.live.lock();
+        live.lost.add(Gap::Frames);
+        Arc::make_mut(&mut live.overlay.frozen).extend(live.lost.rows());
     }
 
     /// The latest frame in the logs of a disk that may have held a replica.

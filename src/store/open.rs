@@ -98,6 +98,11 @@ pub async fn open(
         members.shared.events.record(Event::error(Kind::Pool, format!("the pool is degraded; missing: {names}")));
     }
     let behind = found.behind(&members, &meta).await.map_err(no_metadata)?;
+    // Every replica that could be used is an older image, so what came after may be only in one that could not.
+    let in_use = meta.replicas();
+    if in_use.len() < members.roster().replicas.len() && in_use.iter().all(|(disk, _)| behind.contains(disk)) {
+        meta.note_lost_frames();
+    }
     behind.iter().for_each(|disk| members.disk(*disk).record(Level::Warning, Kind::Disk, BEHIND));
     members.amend_before_session(|roster| {
         for member in &mut roster.members {

@@ -99,8 +99,9 @@ impl ChunkReader {
                 _ => {}
             }
         }
+        let mut trusts_all = false;
         loop {
-            let (sources, generation, edits) = {
+            let (mut sources, generation, edits) = {
                 let state = &mut *chunk.state.lock();
                 if state.copies.is_empty() && state.record.is_none() {
                     state.sums.get_or_insert_with(|| vec![0; self.cx.geometry.blocks() as usize]);
@@ -111,6 +112,10 @@ impl ChunkReader {
                 (state.sources(state.read_from), state.head.synced(), state.edits)
             };
 
+            // An image can have a torn head, with a new generation and old checksums. So that is the last resort.
+            let is_trusted = |copy: &Copy| trusts_all || !self.cx.is_behind(copy.disk.id);
+            let has_last_resort = sources.iter().any(is_trusted) && !sources.iter().all(is_trusted);
+            sources.retain(|copy| !has_last_resort || is_trusted(copy));
             let (mut failed, patchwork) = (Vec::new(), Mutex::new(None::<Head>));
             let ask = async |number: usize| {
                 let head = self.copies.read_head(chunk.key, &sources[number], generation, lane).await?;
@@ -122,6 +127,10 @@ impl ChunkReader {
             };
             let disks: Vec<_> = sources.iter().map(|copy| &copy.disk).collect();
             let whole = on_any(&disks, ask, &mut failed).await;
+            if whole.is_err() && has_last_resort {
+                trusts_all = true;
+                continue;
+            }
             // A checksum from a damaged sector can only fail its block, so the best that there is will do. But it may
             // come to be written out, which must not happen while a copy that is out of reach has the right one.
             let have_all_answered = disks.iter().all(|disk| disk.condition().is_reachable())

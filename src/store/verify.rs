@@ -11,7 +11,7 @@ use super::read::ChunkReader;
 use super::reconcile::PIECE;
 use super::write_back::{ChunkWriter, Goal};
 use crate::blocks::{BlockSet, Run};
-use crate::disk::{Fault, Lane, Outcome, block_sum};
+use crate::disk::{Fault, Head, Lane, Outcome, block_sum};
 use crate::ids::ChunkKey;
 use crate::io::BLOCK;
 use crate::units::unix_now;
@@ -81,7 +81,9 @@ impl Verifier {
         copies.retain(|copy| copy.disk.condition().is_reachable());
         let all_at_hand = copies.len() == listed;
         // Before anything else reads the heads, since that would mend them unseen.
-        let bad_heads = self.bad_heads(&chunk, &copies, lane).await;
+        let heads = self.read_heads(&chunk, &copies, lane).await;
+        let bad_heads: Vec<_> =
+            heads.iter().filter_map(|(copy, head)| Some((copy.clone(), *head.as_ref().err()?))).collect();
         match self.reader.prepare(&chunk, lane).await {
             Err(fault) if fault.is_process_limit() => return Err(fault),
             Err(_) => return Ok(Findings { lost: blocks, ..findings }),
@@ -123,10 +125,17 @@ impl Verifier {
                 }
             }
         }
+        // Only once the checksums in memory have proved right may they replace others.
+        let has_odd_head = findings.lost.is_empty() && has_odd_head(&chunk, &heads, &blocks);
+        findings.mendable += u64::from(has_odd_head);
         if !self.cx.is_read_only() {
             if findings.mendable > 0 {
                 self.reader.count_healed(findings.mendable);
-                chunk.state.lock().head.require_if(bad_heads.iter().any(|(_, fault)| *fault != Fault::Vanished));
+                chunk
+                    .state
+                    .lock()
+                    .head
+                    .require_if(has_odd_head || bad_heads.iter().any(|(_, fault)| *fault != Fault::Vanished));
                 self.writer.write_back(&chunk, Goal::Durable).await?;
             }
             if findings.lost.is_empty() {
@@ -153,25 +162,19 @@ impl Verifier {
         Ok(())
     }
 
-    async fn bad_heads(&self, chunk: &Chunk, copies: &[Copy], lane: Lane) -> Vec<(Copy, Fault)> {
+    /// Nothing if the chunk has changed meanwhile.
+    async fn read_heads(&self, chunk: &Chunk, copies: &[Copy], lane: Lane) -> Vec<(Copy, Outcome<Head>)> {
         let (generation, edits) = {
             let state = chunk.state.lock();
             (state.head.synced(), state.edits)
         };
-        let check = async |copy: &Copy| {
+        let read = async |copy: &Copy| {
             copy.disk.reopen_chunk(copy.name(chunk.key), lane).await?;
-            self.copies
-                .read_head(chunk.key, copy, generation, lane)
-                .await?
-                .is_whole()
-                .then_some(())
-                .ok_or(Fault::Corrupt)
+            let head = self.copies.read_head(chunk.key, copy, generation, lane).await?;
+            head.is_whole().then_some(head).ok_or(Fault::Corrupt)
         };
-        let checks = join_all(copies.iter().map(|copy| copy.disk.unless_hung(check(copy))).collect::<Vec<_>>()).await;
-        if chunk.state.lock().edits != edits {
-            return Vec::new();
-        }
-        copies.iter().zip(checks).filter_map(|(copy, check)| Some((copy.clone(), check.err()?))).collect()
+        let heads = join_all(copies.iter().map(|copy| copy.disk.unless_hung(read(copy))).collect::<Vec<_>>()).await;
+        if chunk.state.lock().edits == edits { copies.iter().cloned().zip(heads).collect() } else { Vec::new() }
     }
 
     /// The blocks of `run` that some copy does not have right.
@@ -205,4 +208,15 @@ impl Verifier {
         }
         suspects
     }
+}
+
+/// Whether some head is whole and of the chunk's latest generation, and still has other checksums.
+fn has_odd_head(chunk: &Chunk, heads: &[(Copy, Outcome<Head>)], blocks: &BlockSet) -> bool {
+    let state = chunk.state.lock();
+    let Some(sums) = state.sums.as_ref().filter(|_| !state.head.is_stale() && !state.head.is_due()) else {
+        return false;
+    };
+    let is_latest = |head: &&Head| head.header.is_some_and(|header| header.generation >= state.head.written());
+    let differs = |head: &Head| blocks.runs().flatten().any(|block| head.sums[block as usize] != sums[block as usize]);
+    heads.iter().filter_map(|(_, head)| head.as_ref().ok()).filter(is_latest).any(differs)
 }

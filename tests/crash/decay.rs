@@ -151,11 +151,11 @@ fn require_all(rig: &Rig, files: &Files) -> Check {
     Ok(())
 }
 
-fn require_true_health(machine: &Machine, rig: &Rig, past: &Past) -> Check {
+fn require_true_health(machine: &Machine, rig: &Rig, past: &Past, good: &Files) -> Check {
     for disk in (0..past.disks).filter(|_| rig.health() == Health::Healthy) {
         let without = Machine::new(machine.state());
         without.hardware().unplugged = vec![disk];
-        let survives = Rig::look_at(&without).map_err(Into::into).and_then(|rig| require_all(&rig, &past.files));
+        let survives = Rig::look_at(&without).map_err(Into::into).and_then(|rig| require_all(&rig, good));
         during(format_args!("healthy, but without disk {disk}"), survives)?;
     }
     Ok(())
@@ -167,17 +167,17 @@ fn recover(state: State, good: &Files, decay: Decay, past: &Past, rng: &mut Rng)
     let rig = Rig::open(&machine)?;
     // A clock tells at once, a listing once it has been read, and rot only in a scrub.
     if decay == Decay::GoesBack {
-        during("once mounted", require_true_health(&machine, &rig, past))?;
+        during("once mounted", require_true_health(&machine, &rig, past, good))?;
     }
     if rng.bool() {
         intact(&rig, &past.files)?;
     }
     let caught_up = rig.catch_up().and(rig.catch_up());
     if decay == Decay::LosesFiles {
-        during("once caught up", require_true_health(&machine, &rig, past))?;
+        during("once caught up", require_true_health(&machine, &rig, past, good))?;
     }
     let scrubbed = rig.scrub().and_then(|_| Ok(rig.catch_up()?));
-    during("once recovered", require_all(&rig, good).and(require_true_health(&machine, &rig, past)))?;
+    during("once recovered", require_all(&rig, good).and(require_true_health(&machine, &rig, past, good)))?;
     if decay != Decay::Ruin {
         caught_up?;
         scrubbed?;
@@ -205,8 +205,9 @@ fn run(seed: u64, decay: Decay) -> Check {
     Ok(())
 }
 
-fn seeds() -> std::ops::Range<u64> {
-    0..if is_soak() { 1500 } else { 40 }
+/// Few seeds give an image a torn head, or leave an image the only replica. The last four do.
+fn seeds() -> impl Iterator<Item = u64> {
+    (0..if is_soak() { 1500 } else { 40 }).chain([47, 89, 178, 187])
 }
 
 #[test]

@@ -10,8 +10,6 @@ pub use mangle::mangle;
 pub use rig::{CHUNK, Rig, candidate, disk_name, real_host};
 pub use sample::{sample_files, store_sample};
 
-use std::ops::Range;
-
 /// Checks return their failures, since some tests require one.
 pub type Check<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -42,9 +40,9 @@ pub fn during<T>(what: impl std::fmt::Display, outcome: Check<T>) -> Check<T> {
 }
 
 /// Tries them all before it fails, since the spread of failures tells most.
-pub fn for_seeds(seeds: Range<u64>, check: impl Fn(u64) -> Check) {
-    let seeds = chosen_seed().map_or(seeds, |seed| seed..seed + 1);
+pub fn for_seeds(seeds: impl Iterator<Item = u64>, check: impl Fn(u64) -> Check) {
+    let seeds: Vec<_> = chosen_seed().map_or_else(|| seeds.collect(), |seed| vec![seed]);
     let failure = |seed| Some(format!("KEELFS_SEED={seed}: {}", check(seed).err()?));
-    let failures: Vec<_> = seeds.filter_map(failure).collect();
+    let failures: Vec<_> = seeds.into_iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
