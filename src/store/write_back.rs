@@ -357,7 +357,7 @@ impl ChunkWriter {
     }
 
     fn fail(&self, chunk: &Chunk, state: &mut ChunkState, fault: Fault) {
-        log::error!("written data of inode {} reached no disk: {fault}", chunk.key.ino);
+        log::error!("written data of chunk {}-{} reached no disk: {fault}", chunk.key.ino, chunk.key.index);
         (state.failure, state.held) = (Some(fault), Default::default());
         state.back_held(self.cx.geometry);
         self.queue.stop_waiting(chunk);
