@@ -72,7 +72,8 @@ pub(super) struct NodeState {
     pub touched: BTreeMap<u64, Arc<Chunk>>,
     /// Some were taken out of `touched`, and are being synced.
     pub is_publishing: bool,
-    pub small: Option<Small>,
+    /// Boxed, since few of the cached nodes have one.
+    pub small: Option<Box<Small>>,
     /// Counts changes to a small file. Contents older than `stored_version` must not be stored, and a read during
     /// which that has changed starts again.
     pub version: u64,

@@ -182,8 +182,8 @@ impl Packer {
             files.iter().map(|file| PackEntry { ino: file.node.ino, len: file.bytes.len() as u32 }).collect();
         let table_blocks = PackEntry::table_blocks(tenants.len());
         let blocks = table_blocks + files.iter().map(Picked::blocks).sum::<usize>();
-        let mut image =
-            postcard::to_extend(&tenants, Vec::with_capacity(blocks * BLOCK)).expect("numbers always encode");
+        let mut image = Vec::with_capacity(blocks * BLOCK);
+        postcard::to_extend(&tenants, &mut image).expect("numbers always encode");
         image.resize(table_blocks * BLOCK, 0);
         for file in files {
             image.extend_from_slice(&file.bytes);

@@ -64,7 +64,7 @@ impl SmallFiles {
                     let contents: &mut Vec<u8> = Arc::make_mut(&mut bytes);
                     contents.resize(len, 0);
                     contents[at..at + data.len()].copy_from_slice(data);
-                    state.small = Some(Small { bytes, _charge: self.cx.memory.charge(room, true), backing });
+                    state.small = Some(Box::new(Small { bytes, _charge: self.cx.memory.charge(room, true), backing }));
                     state.size = state.size.max(len as u64);
                     state.version += 1;
                     self.packer.pack_later(node);

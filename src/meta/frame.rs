@@ -18,7 +18,8 @@ pub struct FrameId {
 }
 
 pub fn encode(salt: u64, number: u64, changes: &Changes) -> Vec<u8> {
-    let mut frame = postcard::to_extend(changes, vec![0; PREAMBLE]).expect("changes always encode");
+    let mut frame = vec![0; PREAMBLE];
+    postcard::to_extend(changes, &mut frame).expect("changes always encode");
     let len = (frame.len() - PREAMBLE) as u32;
     frame[4..8].copy_from_slice(&len.to_le_bytes());
     frame[8..16].copy_from_slice(&salt.to_le_bytes());

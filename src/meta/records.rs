@@ -22,7 +22,9 @@ pub(super) fn or_default<'de, T: Deserialize<'de> + Default, D: Deserializer<'de
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Bytes {
-    postcard::to_extend(value, Vec::with_capacity(96)).expect("records always encode").into()
+    let mut bytes = Vec::with_capacity(96);
+    postcard::to_extend(value, &mut bytes).expect("records always encode");
+    bytes.into()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -122,7 +122,7 @@ fn labels_and_heads_decode_as_written_or_not_at_all() -> Check {
 }
 
 fn encoded<K: KeyPart, V: Serialize>(rig: &Rig, table: &Table<K, V>) -> Check<Vec<Vec<u8>>> {
-    rig.run(table.scan(&rig.pool.meta).all())?.iter().map(|(_, value)| Ok(postcard::to_stdvec(value)?)).collect()
+    rig.run(table.scan(&rig.pool.meta).all())?.iter().map(|(_, value)| Ok(postcard::to_vec(value)?)).collect()
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
@@ -133,8 +133,8 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
 #[test]
 fn records_and_pack_tables_survive_garbage() -> Check {
     let rig = Rig::open(&Machine::new(crashed_pool()?))?;
-    let mut samples = vec![postcard::to_stdvec(&vec![(Ino(7), 5000u32), (Ino(8), 9000)])?];
-    samples.push(postcard::to_stdvec(&rig.pool.meta.counters())?);
+    let mut samples = vec![postcard::to_vec(&vec![(Ino(7), 5000u32), (Ino(8), 9000)])?];
+    samples.push(postcard::to_vec(&rig.pool.meta.counters())?);
     for values in [encoded(&rig, &CHUNKS), encoded(&rig, &INODES), encoded(&rig, &LISTINGS), encoded(&rig, &NAMES)] {
         samples.extend(values?);
     }
