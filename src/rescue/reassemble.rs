@@ -3,14 +3,14 @@
 use super::Error;
 use super::skipped::Skipped;
 use crate::disk::Feature;
-use crate::disk::{self, Disk, FileName, Geometry, Head, Lane, Members, Outcome, Shared, block_sum};
+use crate::disk::{self, Disk, FileName, Geometry, Head, Lane, Members, Outcome, Shared};
 use crate::file::PackEntry;
 use crate::ids::{ChunkKey, Ino};
 use crate::io::{BLOCK, Buffer, Host, Workers};
 use crate::meta::CHUNKS;
 use crate::pool::Pool;
 use crate::report::Extraction;
-use crate::store::OpenError;
+use crate::store::{OpenError, choose};
 use crate::text::Text;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -61,8 +61,8 @@ async fn salvage(geometry: Geometry, copies: &Copies) -> Option<Salvage> {
     read.iter().for_each(|(other, _)| head.mend(other));
     let judge = |(number, block): (usize, &mut [u8])| {
         let versions = read.iter().filter_map(|(_, bytes)| bytes.get(number * BLOCK..(number + 1) * BLOCK));
-        match versions.into_iter().find(|version| block_sum(version) == head.sums[number]) {
-            Some(good) => block.copy_from_slice(good),
+        match choose(versions, |sum| sum == head.sums[number]).filter(|choice| choice.is_vouched) {
+            Some(good) => block.copy_from_slice(good.bytes),
             None if block.iter().all(|byte| *byte == 0) && head.sums[number] == 0 => return Block::Hole,
             None => return Block::Lost,
         }

@@ -1,7 +1,7 @@
 //! Reading a chunk's blocks, verified, from memory or from whichever copy is good, and healing those that are not.
 
 use super::cache::ChunkCache;
-use super::choice::{GIVEN_UP, or_by_block};
+use super::choice::{Verdict, judge_run, or_by_block};
 use super::chunk::Chunk;
 use super::context::Context;
 use super::copy::{Copies, Copy};
@@ -11,7 +11,7 @@ use super::queue::WriteQueue;
 use super::reconcile::Reconciler;
 use super::write_back::{ChunkWriter, Goal};
 use crate::blocks::Run;
-use crate::disk::{Fault, Geometry, Head, Lane, Outcome, block_sum, on_any};
+use crate::disk::{Fault, Geometry, Head, Lane, Outcome, on_any};
 use crate::ids::{ChunkKey, DiskId};
 use crate::io::{BLOCK, Bell, Buffer, Pieces};
 use bytes::Bytes;
@@ -212,10 +212,10 @@ impl ChunkReader {
         let Reading { chunk, sources, edits, lane } = reading;
         let verified = async |number: usize| {
             let data = self.copies.read_copy(chunk.key, &sources[number], run, *lane).await?;
-            let mut bad = data.chunks(BLOCK).zip(sums).filter(|(block, sum)| block_sum(block) != **sum).peekable();
-            match bad.peek() {
-                None => Ok(data),
-                Some(_) => Err(if bad.all(|(block, _)| block == GIVEN_UP) { Fault::GivenUp } else { Fault::Corrupt }),
+            match judge_run(&data, sums) {
+                Verdict::Good => Ok(data),
+                Verdict::GivenUp => Err(Fault::GivenUp),
+                Verdict::Corrupt => Err(Fault::Corrupt),
             }
         };
         let disks: SmallVec<_, 2> = sources.iter().map(|copy| &copy.disk).collect();

@@ -1,7 +1,7 @@
 //! Reading every copy of a chunk from its disk, and mending what another copy allows.
 
 use super::cache::ChunkCache;
-use super::choice::{GIVEN_UP, or_by_block};
+use super::choice::{Verdict, judge, or_by_block};
 use super::chunk::Chunk;
 use super::context::Context;
 use super::copy::Copy;
@@ -11,7 +11,7 @@ use super::read::ChunkReader;
 use super::reconcile::PIECE;
 use super::write_back::{ChunkWriter, Goal};
 use crate::blocks::{BlockSet, Run};
-use crate::disk::{Fault, Head, Lane, Outcome, block_sum};
+use crate::disk::{Fault, Head, Lane, Outcome};
 use crate::ids::ChunkKey;
 use crate::io::BLOCK;
 use crate::units::unix_now;
@@ -194,17 +194,19 @@ impl Verifier {
         let unread = run.clone().zip(&after).filter(|(_, sum)| copies.is_empty() && sum.is_some());
         let mut suspects: BlockSet = unread.map(|(block, _)| block..block + 1).collect();
         for (copy, read) in copies.iter().zip(&reads).filter(|(copy, _)| listed.contains(&copy.serial)) {
-            // A block that was written meanwhile proves nothing.
-            let steady = run
-                .clone()
-                .enumerate()
-                .filter(|(number, _)| before[*number].is_some() && before[*number] == after[*number]);
-            let bad: Vec<_> =
-                steady.filter(|(number, _)| block_of(read, *number).map(block_sum) != before[*number]).collect();
-            if bad.iter().any(|(number, _)| block_of(read, *number).is_some_and(|block| block != GIVEN_UP)) {
+            let mut is_corrupt = false;
+            for (number, block) in run.clone().enumerate() {
+                // A block that was written meanwhile proves nothing.
+                let Some(sum) = before[number].filter(|_| before[number] == after[number]) else { continue };
+                let verdict = block_of(read, number).map(|bytes| judge(bytes, sum));
+                is_corrupt |= verdict == Some(Verdict::Corrupt);
+                if verdict != Some(Verdict::Good) {
+                    suspects.insert(block..block + 1);
+                }
+            }
+            if is_corrupt {
                 self.copies.count_damage(chunk.key, copy, Fault::Corrupt);
             }
-            bad.into_iter().for_each(|(_, block)| suspects.insert(block..block + 1));
         }
         suspects
     }
