@@ -3,6 +3,7 @@
 use super::Error;
 use super::reassemble::{gather, reassemble, reassemble_unlisted};
 use super::skipped::Skipped;
+use crate::blocks::Run;
 use crate::disk::{Fault, Outcome};
 use crate::file::{Node, Seek};
 use crate::ids::Ino;
@@ -10,13 +11,14 @@ use crate::io::{BLOCK, Host, Workers};
 use crate::meta::{Inode, Kind, Listing, Name, XATTRS};
 use crate::pool::Pool;
 use crate::report::Extraction;
-use crate::store::{Access, OpenError};
+use crate::store::{Access, OpenError, or_by_block};
 use crate::text::Text;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::{ffi::OsStrExt, fs::FileExt};
 use std::path::{Path, PathBuf};
@@ -221,26 +223,33 @@ impl Copier<'_> {
             });
             let Ok(Some(data)) = data else { return Ok(is_whole && data.is_ok()) };
             for start in data.clone().step_by(STEP as usize) {
-                let end = data.end.min(start + STEP);
-                if !self.copy_range(node, file, start, end - start)? {
-                    for block in (start..end).step_by(BLOCK) {
-                        is_whole &= self.copy_range(node, file, block, (end - block).min(BLOCK as u64))?;
-                    }
-                }
+                is_whole &= self.copy_range(node, file, start..data.end.min(start + STEP))?;
             }
             offset = data.end;
         }
     }
 
-    fn copy_range(&mut self, node: &Node, file: &File, mut offset: u64, len: u64) -> Written<bool> {
-        let Ok(data) = self.wait(self.pool.files.reader.read(node, offset, len as usize)) else { return Ok(false) };
-        for piece in data.iter() {
-            file.write_all_at(piece, offset)?;
-            offset += piece.len() as u64;
+    /// Copies every block that can be read, and returns whether all could.
+    fn copy_range(&mut self, node: &Node, file: &File, range: Range<u64>) -> Written<bool> {
+        let reader = &self.pool.files.reader;
+        let position = |block: u32| range.end.min(range.start + u64::from(block) * BLOCK as u64);
+        let read = |run: Run| {
+            let (start, end) = (position(run.start), position(run.end));
+            async move { (start..end, reader.read(node, start, (end - start) as usize).await) }
+        };
+        let blocks = (range.end - range.start).div_ceil(BLOCK as u64) as u32;
+        let reads = self.wait(or_by_block(0..blocks, read, |(_, data)| data.is_err()));
+        for (part, data) in &reads {
+            let Ok(data) = data else { continue };
+            let mut offset = part.start;
+            for piece in data.iter() {
+                file.write_all_at(piece, offset)?;
+                offset += piece.len() as u64;
+            }
+            self.report.bytes += part.end - part.start;
+            (self.progress)(self.report.bytes, self.total.max(self.report.bytes));
         }
-        self.report.bytes += len;
-        (self.progress)(self.report.bytes, self.total.max(self.report.bytes));
-        Ok(true)
+        Ok(reads.iter().all(|(_, data)| data.is_ok()))
     }
 
     fn copy_attributes(&mut self, node: &Node, directory: &OwnedFd, name: &OsStr) {
