@@ -12,6 +12,7 @@ use keelfs::io::{BLOCK, Backend, Host, Workers};
 use keelfs::meta::{Body, INODES, Inode};
 use keelfs::report::Health;
 use keelfs::store::OpenError;
+use std::cell::Cell;
 use std::sync::Arc;
 
 /// Files of every kind of body, each with a commit of its own.
@@ -75,39 +76,46 @@ fn require_fresh_start(rig: &Rig) -> Check {
     Ok(())
 }
 
-/// The pages of disk 0's store that redb has marked, with a 1, as leaves.
-fn leaves(machine: &Machine) -> Vec<usize> {
-    let mut pages = Vec::new();
-    machine.state().mangle(0, Part::Store, |bytes| {
-        pages.extend((2..bytes.len() / BLOCK).filter(|page| bytes[page * BLOCK] == 1));
-    });
-    pages
+/// A pool with a copy on each of its disks, as it is after making some files and unmounting.
+fn closed_pool(disks: u8, make_files: impl Fn(&Rig) -> Check<Files>) -> Check<(State, Files)> {
+    let machine = Machine::default();
+    let rig = Rig::create(&machine, disks.into(), disks)?;
+    let files = make_files(&rig)?;
+    rig.close()?;
+    Ok((machine.state(), files))
 }
 
-fn spoil_page(state: &mut State, disk: usize, page: usize) {
-    state.mangle(disk, Part::Store, |bytes| bytes[page * BLOCK..][99..199].fill(7));
+/// Runs `check` once for each leaf of disk 0's store, with that page spoilt on `disks`. Returns how often it gave `true`.
+fn count_over_bad_leaves(mut state: State, disks: &[usize], check: impl Fn(u64, State) -> Check<bool>) -> usize {
+    let (mut leaves, count) = (Vec::new(), Cell::new(0));
+    // redb marks a leaf with a 1.
+    state.mangle(0, Part::Store, |bytes| {
+        leaves.extend((2..bytes.len() / BLOCK).filter(|page| bytes[page * BLOCK] == 1));
+    });
+    for_seeds(0..leaves.len() as u64, |seed| {
+        let mut state = state.clone();
+        for disk in disks {
+            state.mangle(*disk, Part::Store, |bytes| bytes[leaves[seed as usize] * BLOCK..][99..199].fill(7));
+        }
+        check(seed, state).map(|counts| count.set(count.get() + usize::from(counts)))
+    });
+    count.get()
 }
 
 #[test]
 fn a_gap_that_only_a_new_replica_knows_of_outlasts_a_crash() -> Check {
-    let machine = Machine::default();
-    let rig = Rig::create(&machine, 1, 1)?;
-    let files = commit_files(&rig, 0..300)?;
-    rig.close()?;
-    let (pages, gaps) = (leaves(&machine), std::cell::Cell::new(0));
-    for_seeds(0..pages.len() as u64, |seed| {
-        let mut state = machine.state();
-        spoil_page(&mut state, 0, pages[seed as usize]);
+    let (state, files) = closed_pool(1, |rig| commit_files(rig, 0..300))?;
+    let gaps = count_over_bad_leaves(state, &[0], |_, state| {
         let machine = Machine::new(state);
-        let Ok(rig) = Rig::open(&machine) else { return Ok(()) };
+        let Ok(rig) = Rig::open(&machine) else { return Ok(false) };
         rig.run(rig.admin.layout.add(&[candidate(&disk_path(1))], None, false))?;
         rig.run(rig.pool.meta.add_replica(&rig.pool.members.disk(DiskId(1)), &rig.pool.stopping))?;
-        gaps.set(gaps.get() + usize::from(!rig.pool.meta.lost().is_empty()));
+        let has_gap = !rig.pool.meta.lost().is_empty();
         let rig = Rig::open(&Machine::new(machine.state()))?;
         rig.catch_up()?;
-        count_lost(&rig, &files).map(drop)
+        count_lost(&rig, &files).map(|_| has_gap)
     });
-    assert!(gaps.get() > 5, "the damage misses what matters");
+    assert!(gaps > 5, "the damage misses what matters");
     Ok(())
 }
 
@@ -147,17 +155,11 @@ fn that_holds_for_clones_too() -> Check {
 }
 
 fn lose_each_page(make_files: impl Fn(&Rig) -> Check<Files>) -> Check {
-    let machine = Machine::default();
-    let rig = Rig::create(&machine, 2, 2)?;
-    let files = make_files(&rig)?;
-    rig.close()?;
-    let (pages, hurt) = (leaves(&machine), std::cell::Cell::new(0));
-    for_seeds(0..pages.len() as u64, |seed| {
-        let mut state = machine.state();
-        (0..2).for_each(|disk| spoil_page(&mut state, disk, pages[seed as usize]));
+    let (state, files) = closed_pool(2, make_files)?;
+    let hurt = count_over_bad_leaves(state, &[0, 1], |_, state| {
         // Only the leaves that hold rows are meant: redb cannot open a store without its own.
         let Ok(rig) = Rig::look_at(&Machine::new(state.clone())).map(|_| Rig::open(&Machine::new(state))) else {
-            return Ok(());
+            return Ok(false);
         };
         let rig = rig?;
         // The first may stop at the bad page.
@@ -167,20 +169,16 @@ fn lose_each_page(make_files: impl Fn(&Rig) -> Check<Files>) -> Check {
         let lost = count_lost(&rig, &files)?;
         require!(lost <= 110, "{lost} files are lost");
         during("rewriting", require_rewrites_stay_apart(&rig, &files))?;
-        hurt.set(hurt.get() + usize::from(lost > 0));
-        require_fresh_start(&rig)
+        require_fresh_start(&rig).map(|()| lost > 0)
     });
-    assert!(hurt.get() > 5, "the damage misses what matters");
+    assert!(hurt > 5, "the damage misses what matters");
     Ok(())
 }
 
 #[test]
 fn one_flipped_bit_in_the_same_row_of_every_replica_costs_nothing() -> Check {
-    let machine = Machine::default();
-    let rig = Rig::create(&machine, 2, 2)?;
-    let files = commit_files(&rig, 0..30)?;
-    rig.close()?;
-    let (mut state, row) = (machine.state(), &files["file 9"][..]);
+    let (mut state, files) = closed_pool(2, |rig| commit_files(rig, 0..30))?;
+    let row = &files["file 9"][..];
     for disk in 0..2 {
         state.mangle(disk, Part::Store, |bytes| {
             let at = bytes.windows(row.len()).position(|bytes| bytes == row).expect("a tiny file is in the store");
@@ -242,11 +240,16 @@ fn extract_saves_the_chunks_of_a_file_whose_frame_no_log_has() -> Check {
     Ok(())
 }
 
+/// What a crash would leave now, with one disk put back to `image`.
+fn with_older_disk(machine: &Machine, disk: usize, image: &State) -> Machine {
+    let mut state = machine.state();
+    state.drives[disk] = image.drives[disk].clone();
+    Machine::new(state)
+}
+
 /// Disk 0 goes back to `image`, and is mounted once without disk 1, which has everything.
 fn mount_older_image_alone(machine: &Machine, image: &State) -> Check<(Machine, Rig)> {
-    let mut state = machine.state();
-    state.drives[0] = image.drives[0].clone();
-    let machine = Machine::new(state);
+    let machine = with_older_disk(machine, 0, image);
     machine.hardware().unplugged = vec![1];
     let rig = Rig::open_degraded(&machine)?;
     rig.catch_up()?;
@@ -290,20 +293,29 @@ fn an_older_image_that_was_mounted_alone_never_wins() -> Check {
     Ok(())
 }
 
-#[test]
-fn an_older_image_does_not_undo_overwrites_that_a_crash_left_unsealed() -> Check {
-    let machine = Machine::default();
-    let rig = Rig::create(&machine, 2, 2)?;
+/// Overwrites a file's first block and syncs it, which leaves its chunk unsealed.
+fn overwrite(rig: &Rig, ino: Ino, tag: u32) -> Check {
+    rig.write(ino, 0, &pattern(tag, BLOCK))?;
+    Ok(rig.run(rig.fs.sync(ino, true))?)
+}
+
+/// A pool with two copies of one file, and an image from before an overwrite that the disks' clocks have since passed.
+fn overwritten_since_image(machine: &Machine, disks: usize) -> Check<(Rig, Ino, State)> {
+    let rig = Rig::create(machine, disks, 2)?;
     let ino = rig.make_file("database", &pattern(1, CHUNK))?;
     rig.run(rig.pool.files.publisher.sync_all())?;
     rig.let_time_pass()?;
-    let image = machine.state().drives[0].clone();
-    rig.write(ino, 0, &pattern(2, BLOCK))?;
-    rig.run(rig.fs.sync(ino, true))?;
+    let image = machine.state();
+    overwrite(&rig, ino, 2)?;
     rig.let_time_pass()?;
-    let mut state = machine.state();
-    state.drives[0] = image;
-    let rig = Rig::open(&Machine::new(state))?;
+    Ok((rig, ino, image))
+}
+
+#[test]
+fn an_older_image_does_not_undo_overwrites_that_a_crash_left_unsealed() -> Check {
+    let machine = Machine::default();
+    let (_running, ino, image) = overwritten_since_image(&machine, 2)?;
+    let rig = Rig::open(&with_older_disk(&machine, 0, &image))?;
     assert_eq!(rig.health(), Health::Degraded);
     assert_eq!(rig.run(rig.admin.inquiry.if_lost(&disk_name(1)))?.files.count, 1);
     assert!(rig.read(ino, 0, BLOCK)? == pattern(2, BLOCK));
@@ -315,18 +327,9 @@ fn an_older_image_does_not_undo_overwrites_that_a_crash_left_unsealed() -> Check
 #[test]
 fn an_older_image_stays_doubtful_while_the_other_copy_of_an_unsealed_chunk_is_away() -> Check {
     let machine = Machine::default();
-    let rig = Rig::create(&machine, 3, 2)?;
-    let ino = rig.make_file("database", &pattern(1, CHUNK))?;
-    rig.run(rig.pool.files.publisher.sync_all())?;
-    rig.let_time_pass()?;
+    let (rig, ino, image) = overwritten_since_image(&machine, 3)?;
     let [older, away] = [0, 1].map(|copy| usize::from(rig.chunks().expect("a record")[0].1.copies[copy].0.0));
-    let image = machine.state().drives[older].clone();
-    rig.write(ino, 0, &pattern(2, BLOCK))?;
-    rig.run(rig.fs.sync(ino, true))?;
-    rig.let_time_pass()?;
-    let mut state = machine.state();
-    state.drives[older] = image;
-    let machine = Machine::new(state);
+    let machine = with_older_disk(&machine, older, &image);
     machine.hardware().unplugged = vec![away];
     let rig = Rig::open_degraded(&machine)?;
     let _ = rig.catch_up();
@@ -350,11 +353,8 @@ fn remounted_with_image(machine: &Machine) -> Check<(Rig, Ino, State)> {
 fn an_older_image_is_noticed_though_the_crash_came_right_after_the_first_overwrite() -> Check {
     let machine = Machine::default();
     let (rig, ino, image) = remounted_with_image(&machine)?;
-    rig.write(ino, 0, &pattern(2, BLOCK))?;
-    rig.run(rig.fs.sync(ino, true))?;
-    let mut state = machine.state();
-    state.drives[0] = image.drives[0].clone();
-    assert!(Rig::open(&Machine::new(state))?.read(ino, 0, BLOCK)? == pattern(2, BLOCK));
+    overwrite(&rig, ino, 2)?;
+    assert!(Rig::open(&with_older_disk(&machine, 0, &image))?.read(ino, 0, BLOCK)? == pattern(2, BLOCK));
     Ok(())
 }
 
@@ -362,10 +362,9 @@ fn an_older_image_is_noticed_though_the_crash_came_right_after_the_first_overwri
 fn an_image_from_just_before_a_disk_went_offline_is_noticed() -> Check {
     let machine = Machine::default();
     let (rig, ino, _) = remounted_with_image(&machine)?;
-    let overwrite = |tag| rig.write(ino, 0, &pattern(tag, BLOCK)).and_then(|()| rig.run(rig.fs.sync(ino, true)));
-    overwrite(2)?;
+    overwrite(&rig, ino, 2)?;
     let image = machine.state().drives[0].clone();
-    overwrite(3)?;
+    overwrite(&rig, ino, 3)?;
     rig.run(rig.admin.maintenance.offline(&disk_name(0)))?;
     machine.hardware().state.drives[0] = image;
     rig.run(rig.admin.maintenance.online(&disk_name(0)))?;
@@ -387,22 +386,15 @@ fn one_commit_more_than_a_cleanly_unmounted_image_has_is_enough_to_refuse_it() -
 
 #[test]
 fn rows_that_go_bad_while_a_disk_is_away_come_back_with_it() -> Check {
-    let machine = Machine::default();
-    let rig = Rig::create(&machine, 2, 2)?;
-    let files = commit_files(&rig, 0..300)?;
-    rig.close()?;
-    let (pages, waits) = (leaves(&machine), std::cell::Cell::new(0));
-    for_seeds(0..pages.len() as u64, |seed| {
-        let mut state = machine.state();
-        spoil_page(&mut state, 0, pages[seed as usize]);
+    let (state, files) = closed_pool(2, |rig| commit_files(rig, 0..300))?;
+    let waits = count_over_bad_leaves(state, &[0], |seed, state| {
         let machine = Machine::new(state);
         machine.hardware().unplugged = vec![1];
-        let Ok(mut rig) = Rig::open(&machine) else { return Ok(()) };
+        let Ok(mut rig) = Rig::open(&machine) else { return Ok(false) };
         let _ = (rig.scrub(), rig.catch_up());
         if Mending::awaited_disk(&rig.pool.store.cx).is_none() {
-            return Ok(());
+            return Ok(false);
         }
-        waits.set(waits.get() + 1);
         machine.hardware().unplugged.clear();
         if seed % 2 == 0 {
             rig.close()?;
@@ -417,8 +409,8 @@ fn rows_that_go_bad_while_a_disk_is_away_come_back_with_it() -> Check {
             );
         }
         require!(rig.list(Ino::ROOT)?.len() == files.len(), "there are more names than files");
-        require_fresh_start(&rig)
+        require_fresh_start(&rig).map(|()| true)
     });
-    assert!(waits.get() > 15, "mending waited only {} times", waits.get());
+    assert!(waits > 15, "mending waited only {waits} times");
     Ok(())
 }
