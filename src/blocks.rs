@@ -78,22 +78,40 @@ impl BlockSet {
         }
     }
 
-    pub fn with(mut self, other: &BlockSet) -> BlockSet {
-        other.runs().for_each(|run| self.insert(run));
-        self
+    pub fn with(self, other: &BlockSet) -> BlockSet {
+        if other.is_empty() { self } else { self.combine(other, |ours, theirs| ours || theirs) }
+    }
+
+    pub fn without(self, other: &BlockSet) -> BlockSet {
+        if other.is_empty() { self } else { self.combine(other, |ours, theirs| ours && !theirs) }
     }
 
     pub fn and(&self, other: &BlockSet) -> BlockSet {
-        self.clone().without(&self.clone().without(other))
+        self.combine(other, |ours, theirs| ours && theirs)
+    }
+
+    pub fn has_all(&self, run: Run) -> bool {
+        run.is_empty()
+            || self.0[self.overlapping(&run)].first().is_some_and(|it| it.start <= run.start && run.end <= it.end)
     }
 
     pub fn contains(&self, other: &BlockSet) -> bool {
-        other.runs().all(|run| self.gaps(run).is_empty())
+        other.runs().all(|run| self.has_all(run))
     }
 
-    pub fn without(mut self, other: &BlockSet) -> BlockSet {
-        other.runs().for_each(|run| self.remove(run));
-        self
+    /// The blocks for which `keep` holds, given whether each set has them. It takes one pass over the edges of both.
+    fn combine(&self, other: &BlockSet, keep: impl Fn(bool, bool) -> bool) -> BlockSet {
+        let edge = |set: &BlockSet, passed: usize| set.0.get(passed / 2).map(|run| [run.start, run.end][passed % 2]);
+        let (mut runs, mut start, mut ours, mut theirs) = (SmallVec::new(), None, 0, 0);
+        while let Some(at) = edge(self, ours).into_iter().chain(edge(other, theirs)).min() {
+            ours += usize::from(edge(self, ours) == Some(at));
+            theirs += usize::from(edge(other, theirs) == Some(at));
+            match keep(ours % 2 == 1, theirs % 2 == 1) {
+                true => _ = start.get_or_insert(at),
+                false => runs.extend(start.take().map(|start| start..at)),
+            }
+        }
+        BlockSet(runs)
     }
 }
 
@@ -136,6 +154,17 @@ mod tests {
             }
             assert!(set.runs().flatten().eq((0..64).filter(|block| plain[*block as usize])));
             assert!(set.0.windows(2).all(|pair| pair[0].end < pair[1].start));
+        }
+    }
+
+    #[test]
+    fn sets_combine_as_bits_do() {
+        let set = |bits: u8| (0..8).filter(|bit| bits >> bit & 1 == 1).map(|bit| bit..bit + 1).collect::<BlockSet>();
+        for (left, right) in (0..=u8::MAX).flat_map(|left| (0..=u8::MAX).step_by(5).map(move |right| (left, right))) {
+            assert_eq!(set(left).with(&set(right)), set(left | right));
+            assert_eq!(set(left).without(&set(right)), set(left & !right));
+            assert_eq!(set(left).and(&set(right)), set(left & right));
+            assert_eq!(set(left).contains(&set(right)), left & right == right);
         }
     }
 }

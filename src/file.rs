@@ -1,28 +1,40 @@
-//! A file's bytes: its map to chunks, small files and packs, and when each change reaches its record.
+//! A file's bytes: its map to chunks, small files and packs, its past in snapshots, and when each change
+//! reaches its record.
 //!
 //! Each part below owns its state, and holds just the parts that it calls. [`Files::open`] lists them from the bottom up.
 
+mod catalog;
 mod clone;
 mod cut;
 mod damage;
 mod map;
 mod map_check;
+mod map_edit;
 mod map_mending;
+mod map_rows;
 mod mending;
+mod merge;
 mod node;
 mod nodes;
 mod packs;
+mod past_inodes;
+mod prune;
+mod prune_estimate;
 mod publish;
 mod read;
 mod recheck;
 mod reclaim;
+mod revive;
 mod room;
+mod scattered;
 mod seek;
 mod shape;
 mod slot;
 mod small;
 mod small_bodies;
+mod tree;
 mod unpublished;
+mod versions;
 mod write;
 
 pub use clone::Span;
@@ -31,7 +43,10 @@ pub use map_check::check_maps;
 pub use mending::Mending;
 pub use node::{Attributes, Node};
 pub use packs::PackEntry;
+pub use prune_estimate::would_free;
+pub use scattered::COOLING;
 pub use seek::Seek;
+pub use tree::SNAPSHOT_FOLDERS;
 pub use write::Incoming;
 
 use crate::disk::Outcome;
@@ -54,6 +69,12 @@ pub struct Files {
     pub writer: Arc<write::FileWriter>,
     pub shaper: Arc<shape::Shaper>,
     pub cloner: Arc<clone::Cloner>,
+    pub snapshots: Arc<catalog::Catalog>,
+    pub tree: Arc<tree::Tree>,
+    pub scattered: Arc<scattered::Scattered>,
+    pub merger: Arc<merge::Merger>,
+    pub reviver: Arc<revive::Reviver>,
+    rows: Arc<map_rows::MapRows>,
 }
 
 impl Files {
@@ -61,22 +82,31 @@ impl Files {
         let damage = damage::DamageList::new(cx);
         damage.load().await?;
         let store = Store::new(cx, &(damage.clone() as Arc<dyn Owners>)).await?;
-        let nodes = nodes::Nodes::new(cx, &damage);
         let unpublished = unpublished::Unpublished::new();
+        let snapshots = catalog::Catalog::load(cx, &damage, &unpublished).await?;
+        let scattered = scattered::Scattered::load(cx).await?;
         let bodies = small_bodies::SmallBodies::new(cx, &store);
-        let map = map::ChunkMap::new(cx, &store);
+        let rows = map_rows::MapRows::new(cx, &store);
+        let map = map::ChunkMap::new(cx, &store, &rows);
+        let editor = map_edit::MapEditor::new(cx, &store, &rows, &map, &scattered, &unpublished);
+        let nodes = nodes::Nodes::new(cx, &damage, &snapshots, &map);
+        let tree = tree::Tree::new(cx, &snapshots, &nodes);
         let reader = read::FileReader::new(cx, &store, &map, &damage);
         let seeker = seek::Seeker::new(cx, &map);
         let recheck = recheck::DamageCheck::new(cx, &store, &map, &damage, &nodes, &reader);
         let packer = packs::Packer::new(cx, &store, &unpublished, &bodies);
-        let publisher = publish::Publisher::new(cx, &store, &map, &damage, &unpublished, &bodies, &packer);
-        let cutter = cut::Cutter::new(cx, &store, &damage, &bodies, &map);
-        let reclaimer = reclaim::Reclaimer::new(cx, &store, &nodes, &bodies, &cutter);
+        let publisher = publish::Publisher::new(cx, &store, &map, &editor, &damage, &unpublished, &bodies, &packer);
+        let cutter = cut::Cutter::new(cx, &store, &damage, &bodies, &map, &editor);
+        let pruner = prune::Pruner::new(cx, &store, &snapshots, &nodes, &editor, &bodies, &scattered);
+        let reclaimer = reclaim::Reclaimer::new(cx, &store, &nodes, &bodies, &cutter, &tree, &pruner);
         let room = room::Room::new(cx, &store, &map, &publisher, &reclaimer);
-        let small = small::SmallFiles::new(cx, &store, &map, &unpublished, &reader, &packer);
-        let writer = write::FileWriter::new(cx, &store, &map, &reader, &unpublished, &room, &small);
-        let shaper = shape::Shaper::new(cx, &store, &unpublished, &map, &publisher, &cutter, &room, &small, &writer);
-        let cloner = clone::Cloner::new(cx, &store, &map, &publisher, &room, &small, &writer);
+        let small = small::SmallFiles::new(cx, &store, &editor, &unpublished, &reader, &packer);
+        let writer = write::FileWriter::new(cx, &store, &map, &editor, &reader, &unpublished, &room, &small);
+        let shaper =
+            shape::Shaper::new(cx, &store, &unpublished, &map, &editor, &publisher, &cutter, &room, &small, &writer);
+        let cloner = clone::Cloner::new(cx, &store, &nodes, &map, &editor, &publisher, &room, &small, &writer);
+        let merger = merge::Merger::new(cx, &store, &nodes, &map, &editor, &publisher, &scattered);
+        let reviver = revive::Reviver::new(cx, &store, &damage, &nodes, &tree, &bodies, &cloner);
         let weak_packer = Arc::downgrade(&packer);
         cx.memory.spill_small_with(move || _ = weak_packer.upgrade().inspect(packs::Packer::pack_soon));
         Ok(Files {
@@ -95,6 +125,12 @@ impl Files {
             writer,
             shaper,
             cloner,
+            snapshots,
+            tree,
+            scattered,
+            merger,
+            reviver,
+            rows,
         })
     }
 

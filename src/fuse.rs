@@ -9,6 +9,7 @@ mod convert;
 mod flags;
 mod holes;
 mod interrupts;
+mod kernel;
 mod listing;
 mod mappings;
 mod page_cache;

@@ -38,10 +38,40 @@ id!(
     Serial(u64)
 );
 
+id!(
+    /// Snapshots are numbered from 1. Each begins the epoch of its number, which lasts until the next is taken.
+    Epoch(u32)
+);
+
+impl Epoch {
+    /// A snapshot's number must fit into an inode number, above the inode's own.
+    pub const LAST: Epoch = Epoch((1 << (u64::BITS - Ino::BITS)) - 1);
+}
+
 impl Ino {
     /// Owns the chunks that hold many small files each.
     pub const PACKS: Ino = Ino(0);
     pub const ROOT: Ino = Ino(1);
+    /// The folder of snapshots. It counts as part of one, since it cannot be changed either.
+    pub const SNAPSHOTS: Ino = Ino::PACKS.in_snapshot(Epoch(1));
+    /// The highest number that a live inode can have.
+    pub const LAST: Ino = Ino((1 << Ino::BITS) - 1);
+    const BITS: u32 = 42;
+
+    /// The number that this inode has in a snapshot.
+    pub const fn in_snapshot(self, snapshot: Epoch) -> Ino {
+        Ino((snapshot.0 as u64) << Ino::BITS | self.origin().0)
+    }
+
+    /// `None` for a live inode.
+    pub fn snapshot(self) -> Option<Epoch> {
+        (self > Ino::LAST).then_some(Epoch((self.0 >> Ino::BITS) as u32))
+    }
+
+    /// The live inode that this is, or is an old version of.
+    pub const fn origin(self) -> Ino {
+        Ino(self.0 & Ino::LAST.0)
+    }
 }
 
 /// Names a chunk by where it was first written: an inode, and a slot of that file. Above the slot, `index` has a
@@ -71,10 +101,16 @@ impl ChunkKey {
 }
 
 /// A chunk-sized piece of a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SlotId {
     pub ino: Ino,
     pub slot: u64,
+}
+
+impl SlotId {
+    pub fn origin(self) -> SlotId {
+        SlotId { ino: self.ino.origin(), ..self }
+    }
 }
 
 /// The most copies that a file can ask for.

@@ -9,6 +9,7 @@
 
 // The jobs.
 mod lookout;
+mod merge;
 mod mover;
 mod recopy;
 mod recovery;
@@ -158,6 +159,7 @@ impl Jobs {
             _ if self.pool.members.roster().paused => Ok(None),
             Job::Recovery => self.recovery.step().await,
             Job::Mover => self.mover.step().await,
+            Job::Merge => merge::step(&self.pool).await,
             Job::Scrub => self.scrub.step().await,
         };
         match again {

@@ -11,6 +11,8 @@ pub mod fuse;
 pub mod admin;
 pub mod rescue;
 
+pub mod snapshots;
+
 pub mod fs;
 pub mod jobs;
 

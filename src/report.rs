@@ -59,7 +59,9 @@ words! {
         Removal,
         #[default]
         Rebalance,
-        Scrub,
+        /// Freeing what deleted snapshots held, and merging the files that snapshots have scattered.
+ Cleanup,
+ Scrub,
     }
 
     /// How reads and writes reach the disks.

@@ -51,6 +51,7 @@ pub use moves::{Order, Staged};
 pub use open::{Access, OpenError, open};
 pub use owners::Owners;
 pub use registry::Registry;
+pub use sharing::Usage;
 pub use space::{Capacity, isolating_drives, views};
 pub use streams::Streams;
 pub use verify::Findings;

@@ -59,7 +59,7 @@ pub fn render(mountpoint: &Text, status: &Status) -> Vec<String> {
     });
     // Every kind is always there, so that an alert sees a zero and not a gap.
     let idle = Work::default();
-    let work = [Recovery, Repair, Removal, Rebalance, Scrub].map(|kind| {
+    let work = [Recovery, Repair, Removal, Rebalance, Cleanup, Scrub].map(|kind| {
         (format!("{pool},{}", label("kind", kind)), status.work.iter().find(|work| work.kind == kind).unwrap_or(&idle))
     });
 

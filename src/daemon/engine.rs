@@ -12,6 +12,7 @@ use crate::jobs::Jobs;
 use crate::pool::Pool;
 use crate::report::{Extraction, IoMode, Status, Verdict};
 use crate::rescue;
+use crate::snapshots::Snapshots;
 use crate::store::{Access, OpenError};
 use crate::text::Text;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -115,9 +116,14 @@ impl Engine {
         jobs.pool.members.shared.events.record(Event::info(Kind::Pool, message));
         jobs.start();
         let recopy = jobs.recopy.clone();
-        let fs = Fs::new(jobs.pool.clone()).on_new_copies(move || recopy.note_new_copies());
+        let fs = Arc::new(Fs::new(jobs.pool.clone()).on_new_copies(move || recopy.note_new_copies()));
+        let snapshots = Snapshots::new(fs.clone());
+        jobs.pool.workers.block_on(snapshots.resume());
         match Mount::new(fs, &plan.mountpoint, &plan.options) {
-            Ok(mount) => Ok(Engine { admin: Admin::new(&jobs), jobs, mount }),
+            Ok(mount) => {
+                snapshots.connect(mount.kernel());
+                Ok(Engine { admin: Admin::new(&jobs), jobs, mount })
+            }
             Err(error) => close(&jobs).and(Err(Error::Mount(Text::from_path(&plan.mountpoint), error))),
         }
     }

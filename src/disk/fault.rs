@@ -81,6 +81,7 @@ impl From<Fault> for Errno {
         match fault {
             Fault::NoSpace => Errno::NOSPC,
             Fault::ReadOnly => Errno::ROFS,
+            Fault::NoSuchInode => Errno::STALE,
             Fault::System(Errno::OPNOTSUPP) => Errno::OPNOTSUPP,
             _ => Errno::IO,
         }

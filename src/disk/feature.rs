@@ -10,6 +10,8 @@ pub enum Feature {
     Clones,
     /// A damaged store of the metadata may keep its latest changes in a second table.
     DivertedChanges,
+    /// Rows have epochs, and their old versions may be kept.
+    Snapshots,
 }
 
 impl Feature {

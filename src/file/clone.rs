@@ -2,18 +2,23 @@
 //!
 //! Both files are published first, so that only durable blocks are shared and the target's size covers nothing that is
 //! not. Then one batch freezes the source's chunks and gives them to the target, in the place of what that had.
+//!
+//! A file in a snapshot may be read from the own chunks of the live file that it is a version of. So that one is locked
+//! and frozen in its place.
 
 use super::map::ChunkMap;
+use super::map_edit::{Edit, MapEditor};
 use super::node::{Exclusive, Node};
+use super::nodes::Nodes;
 use super::publish::Publisher;
 use super::room::Room;
-use super::slot::{Share, Slot};
+use super::slot::Slot;
 use super::small::SmallFiles;
 use super::write::FileWriter;
 use crate::blocks::BlockSet;
-use crate::disk::{Feature, Outcome};
-use crate::meta::Batch;
-use crate::store::{Chunk, Context, Flushing, Store};
+use crate::disk::{Fault, Feature, Outcome};
+use crate::meta::{Batch, Shares};
+use crate::store::{Context, Flushing, Store};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -42,34 +47,30 @@ impl Span {
     }
 }
 
-struct Pair {
-    source: Slot,
-    target: Slot,
-    /// The source's next own chunk, if the one that it has is to be frozen.
-    successor: Option<Arc<Chunk>>,
+/// Which slots a clone shares.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Terms {
+    /// Those for which that is as good as a copy. It stops before any other.
+    LikeCopy,
+    /// All, since the caller cannot copy.
+    All,
 }
 
-/// Whether `fallocate` has promised it room that it has not used. Sharing would drop that promise.
-fn has_reservation(slot: &Slot) -> bool {
-    !slot.own.blocks().contains(&slot.own.occupied()[0])
-}
-
-/// A chunk with fewer copies than the target asks for is not shared, since `fsync` must leave the target with all.
-fn can_share(source: &Slot, target: &Slot, copies: u8) -> bool {
-    let own = (!source.is_own_blank()).then_some(&source.own);
-    let mut chunks = source.shares.iter().map(|share| &share.chunk).chain(own);
-    chunks.clone().count() <= MOST_SHARES
-        && chunks.all(|chunk| {
-            chunk.record().is_some_and(|record| usize::from(record.wanted).min(record.copies.len()) >= copies.into())
-        })
-        && !has_reservation(source)
-        && !has_reservation(target)
+/// A clone that is under way, with its locks.
+struct Job<'a> {
+    source: &'a Node,
+    /// The source, or for one in a snapshot, the live file if there still is one.
+    holder: Option<&'a Exclusive<'a>>,
+    target: &'a Exclusive<'a>,
+    terms: Terms,
 }
 
 pub struct Cloner {
     cx: Arc<Context>,
     store: Arc<Store>,
+    nodes: Arc<Nodes>,
     map: Arc<ChunkMap>,
+    editor: Arc<MapEditor>,
     publisher: Arc<Publisher>,
     room: Arc<Room>,
     small: Arc<SmallFiles>,
@@ -77,51 +78,68 @@ pub struct Cloner {
 }
 
 impl Cloner {
+    #[expect(clippy::too_many_arguments, reason = "they are the parts that it may call")]
     pub fn new(
         cx: &Arc<Context>,
         store: &Arc<Store>,
+        nodes: &Arc<Nodes>,
         map: &Arc<ChunkMap>,
+        editor: &Arc<MapEditor>,
         publisher: &Arc<Publisher>,
         room: &Arc<Room>,
         small: &Arc<SmallFiles>,
         writer: &Arc<FileWriter>,
     ) -> Arc<Self> {
-        let (cx, store, map, publisher) = (cx.clone(), store.clone(), map.clone(), publisher.clone());
-        Arc::new(Self { cx, store, map, publisher, room: room.clone(), small: small.clone(), writer: writer.clone() })
+        let (cx, store, nodes, map, editor) = (cx.clone(), store.clone(), nodes.clone(), map.clone(), editor.clone());
+        let (publisher, room, small, writer) = (publisher.clone(), room.clone(), small.clone(), writer.clone());
+        Arc::new(Self { cx, store, nodes, map, editor, publisher, room, small, writer })
     }
 
     /// Copies the start of a span. Returns how many bytes, which is 0 if the first slot cannot be shared.
     pub async fn clone_some(&self, source: &Arc<Node>, target: &Arc<Node>, span: Span) -> Outcome<u64> {
-        if self.shareable(source, target, span) == 0 {
+        self.clone_on_terms(source, target, span, Terms::LikeCopy).await
+    }
+
+    pub(super) async fn clone_on_terms(
+        &self,
+        source: &Node,
+        target: &Arc<Node>,
+        span: Span,
+        terms: Terms,
+    ) -> Outcome<u64> {
+        if self.shareable(source, target, span, terms) == 0 {
             return Ok(0);
         }
         self.cx.meta.admit().await?;
         self.room.refuse_while_starved().await?;
         self.room.require_metadata_room().await?;
         self.cx.members.start_using(Feature::Clones).await?;
-        if source.ino == target.ino {
-            let both = source.exclusive().await;
-            return self.clone_locked(&both, &both, span).await;
-        }
+        let other = self.nodes.get_if_any(source.ino.origin()).await?.filter(|holder| holder.ino != target.ino);
         // In the order of their numbers, or two clones in opposite directions could wait for each other.
-        let first = if source.ino < target.ino { source } else { target }.exclusive().await;
-        let second = if source.ino < target.ino { target } else { source }.exclusive().await;
-        let (source, target) = if source.ino < target.ino { (&first, &second) } else { (&second, &first) };
-        self.clone_locked(source, target, span).await
+        let (mut lower, mut higher) = (None, None);
+        if let Some(other) = other.as_ref().filter(|other| other.ino < target.ino) {
+            lower = Some(other.exclusive().await);
+        }
+        let target = &target.exclusive().await;
+        if let Some(other) = other.as_ref().filter(|other| other.ino > target.ino) {
+            higher = Some(other.exclusive().await);
+        }
+        let holder = if source.ino.origin() == target.ino { Some(target) } else { lower.as_ref().or(higher.as_ref()) };
+        self.clone_locked(&Job { source, holder, target, terms }, span).await
     }
 
-    fn shareable(&self, source: &Node, target: &Node, span: Span) -> u64 {
+    fn shareable(&self, source: &Node, target: &Node, span: Span, terms: Terms) -> u64 {
         let target_size = target.state.lock().size;
         let state = source.state.lock();
         let overlaps = source.ino == target.ino && span.from.abs_diff(span.to) < span.len;
-        if overlaps || state.chunk_blocks.is_none() || state.has_lost_holes {
+        if overlaps || state.chunk_blocks.is_none() || (state.has_lost_holes && terms == Terms::LikeCopy) {
             return 0;
         }
         span.in_whole_slots(self.cx.geometry.chunk_size(), state.size, target_size)
     }
 
-    async fn clone_locked(&self, source: &Exclusive<'_>, target: &Exclusive<'_>, span: Span) -> Outcome<u64> {
-        let len = self.shareable(source, target, span);
+    async fn clone_locked(&self, job: &Job<'_>, span: Span) -> Outcome<u64> {
+        let (len, target) = (self.shareable(job.source, job.target, span, job.terms), job.target);
         if len == 0 {
             return Ok(0);
         }
@@ -129,76 +147,96 @@ impl Cloner {
         if span.to > target.state.lock().size {
             self.writer.zero_tail(target).await?;
         }
-        self.publisher.publish_exclusively(source).await?;
+        if let Some(source) = job.holder.filter(|holder| holder.ino == job.source.ino) {
+            self.publisher.publish_exclusively(source).await?;
+        }
         self.publisher.publish_exclusively(target).await?;
 
-        let (pairs, len) = self.pair_slots(source, target, Span { len, ..span }).await?;
+        let (mut pairs, len) = self.pair_slots(job, Span { len, ..span }).await?;
         if len == 0 {
             return Ok(0);
         }
-        let mut replaced = Vec::new();
-        for pair in &pairs {
-            replaced.push(pair.target.own.flushing().await);
+        let (chunks, mut replaced) = (Vec::from_iter(pairs.iter().map(|(_, edit)| edit.slot.own.clone())), Vec::new());
+        for own in &chunks {
+            replaced.push(own.flushing().await);
         }
         let mut batch = self.cx.meta.begin();
-        for (pair, replaced) in pairs.iter().zip(&replaced) {
-            self.share(&mut batch, source, target, pair, replaced);
+        if job.source.ino.snapshot().is_some_and(|snapshot| !batch.timeline().has(snapshot)) {
+            return Err(Fault::NoSuchInode);
         }
-        for (node, is_target) in [(source, false), (target, true)] {
-            let state = &mut *node.state.lock();
-            if is_target {
-                state.size = state.size.max(span.to + len);
-                state.inode.size = state.size;
-                state.touch();
-            }
-            state.inode.is_mapped = true;
-            state.note_moved();
-            state.log(&mut batch, node.ino);
+        for ((shares, edit), replaced) in pairs.iter_mut().zip(&replaced) {
+            self.share(&mut batch, target, shares, edit, replaced);
         }
+        let state = &mut *target.state.lock();
+        state.size = state.size.max(span.to + len);
+        (state.inode.size, state.inode.is_mapped) = (state.size, true);
+        state.touch();
+        state.note_moved();
+        state.log(&mut batch, target.ino);
         Ok(len)
     }
 
-    /// The slots at the start of a span that either file uses, and how many of its bytes they account for.
-    async fn pair_slots(
-        &self,
-        source: &Exclusive<'_>,
-        target: &Exclusive<'_>,
-        span: Span,
-    ) -> Outcome<(Vec<Pair>, u64)> {
+    /// For the slots at the start of a span that either file uses: what the source has, frozen, and the target's slot. Also
+    /// how many of the span's bytes they account for.
+    async fn pair_slots(&self, job: &Job<'_>, span: Span) -> Outcome<(Vec<(Shares, Edit)>, u64)> {
         let chunk_size = self.cx.geometry.chunk_size();
         let (from, to, mut count) = (span.from / chunk_size, span.to / chunk_size, span.len.div_ceil(chunk_size));
         let mut used = BTreeSet::new();
-        for (node, first) in [(source, from), (target, to)] {
+        for (node, first) in [(job.source, from), (job.target, to)] {
             let slots = self.map.used_slots(node, first..first + count, SLOTS_AT_ONCE + 1).await?;
             count = slots.get(SLOTS_AT_ONCE).map_or(count, |beyond| beyond - first);
             used.extend(slots.into_iter().map(|slot| slot - first));
         }
-        let (mut pairs, copies) = (Vec::new(), target.read(|inode| inode.copies));
+        let (mut sources, copies) = (Vec::new(), job.target.read(|inode| inode.copies));
         for number in used.range(..count).copied().collect::<Vec<_>>() {
-            let (source, target) =
-                (self.map.slot(source, from + number).await?, self.map.slot(target, to + number).await?);
-            if !can_share(&source, &target, copies) {
+            let source = self.map.slot(job.source, from + number).await?;
+            if job.terms == Terms::LikeCopy
+                && !self.can_share(&source, &self.map.slot(job.target, to + number).await?, copies).await?
+            {
                 count = number;
                 break;
             }
-            let successor =
-                if source.is_own_blank() { None } else { Some(self.map.unused_chunk(source.own.key).await?) };
-            pairs.push(Pair { source, target, successor });
+            let layers = source.layers();
+            if let Some(holder) = job.holder {
+                let live = self.map.slot(holder, from + number).await?;
+                if layers.from_chunk(live.own.key).is_some() {
+                    self.editor.freeze(holder, live, &BlockSet::default()).await?;
+                }
+            }
+            sources.push((number, layers));
+        }
+        // Only now, since the target may be the file whose slots have just been frozen.
+        let (mut pairs, whole) = (Vec::new(), BlockSet::of(0..self.cx.geometry.blocks()));
+        for (number, shares) in sources {
+            let mut edit = self.editor.slot_to_cut(job.target, to + number, &whole).await?;
+            self.editor.load(&mut edit.chunks, &shares).await?;
+            pairs.push((shares, edit));
         }
         Ok((pairs, span.len.min(count * chunk_size)))
     }
 
-    fn share(&self, batch: &mut Batch<'_>, source: &Node, target: &Node, pair: &Pair, replaced: &Flushing<'_>) {
-        let mut shares = pair.source.shares.clone();
-        if let Some(own) = pair.successor.clone() {
-            shares.push(Share { chunk: pair.source.own.clone(), blocks: pair.source.own.blocks() });
-            let frozen = Slot { own, shares: shares.clone(), ..pair.source.clone() };
-            self.map.replace(batch, &pair.source, frozen, source.read(|inode| inode.copies));
+    /// A chunk with fewer copies than the target asks for is not shared, since `fsync` must leave the target with all. Nor
+    /// is a slot with room that `fallocate` has promised, since sharing would drop that promise.
+    async fn can_share(&self, source: &Slot, target: &Slot, copies: u8) -> Outcome<bool> {
+        let layers = source.layers();
+        let mut can_share = source.reservation().is_empty()
+            && target.reservation().is_empty()
+            && (layers.iter().len() <= MOST_SHARES || source.id.ino.snapshot().is_some());
+        for (key, _) in layers.iter() {
+            let record = self.store.chunks.get(key).await?.record();
+            can_share &=
+                record.is_some_and(|record| usize::from(record.wanted).min(record.copies.len()) >= copies.into());
         }
-        let (state, before) = (&mut *target.state.lock(), pair.target.count());
-        self.store.editor.cut(batch, replaced, &BlockSet::of(0..self.cx.geometry.blocks()));
-        let clone = self.map.replace(batch, &pair.target, Slot { shares, ..pair.target.clone() }, state.inode.copies);
-        state.recount(before, clone.count());
+        Ok(can_share)
+    }
+
+    fn share(&self, batch: &mut Batch<'_>, target: &Node, shares: &Shares, edit: &mut Edit, replaced: &Flushing<'_>) {
+        let (state, before) = (&mut *target.state.lock(), edit.slot.count());
+        let (whole, now) = (BlockSet::of(0..self.cx.geometry.blocks()), batch.timeline().now());
+        self.store.editor.cut(batch, replaced, &whole);
+        self.editor.unshare(batch, edit, &whole, state.inode.copies);
+        self.editor.replace(batch, edit, shares.clone().born_in(now), state.inode.copies);
+        state.recount(before, edit.slot.count());
         // Under the same lock as the cut, or a read could take the blank chunk for the contents.
         state.inode.is_mapped = true;
         state.note_moved();

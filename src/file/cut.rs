@@ -2,6 +2,7 @@
 
 use super::damage::DamageList;
 use super::map::ChunkMap;
+use super::map_edit::MapEditor;
 use super::node::Exclusive;
 use super::small_bodies::SmallBodies;
 use crate::blocks::BlockSet;
@@ -23,6 +24,7 @@ pub struct Cutter {
     damage: Arc<DamageList>,
     bodies: Arc<SmallBodies>,
     map: Arc<ChunkMap>,
+    editor: Arc<MapEditor>,
 }
 
 impl Cutter {
@@ -32,6 +34,7 @@ impl Cutter {
         damage: &Arc<DamageList>,
         bodies: &Arc<SmallBodies>,
         map: &Arc<ChunkMap>,
+        editor: &Arc<MapEditor>,
     ) -> Arc<Self> {
         Arc::new(Self {
             cx: cx.clone(),
@@ -39,6 +42,7 @@ impl Cutter {
             damage: damage.clone(),
             bodies: bodies.clone(),
             map: map.clone(),
+            editor: editor.clone(),
         })
     }
 
@@ -112,17 +116,19 @@ impl Cutter {
         for &index in indexes {
             let base = index * self.cx.geometry.chunk_size();
             let block = |at: u64| (at.saturating_sub(base).min(self.cx.geometry.chunk_size()) / BLOCK_BYTES) as u32;
-            slots.push((self.map.slot(node, index).await?, BlockSet::of(block(range.start)..block(range.end))));
+            let holes = BlockSet::of(block(range.start)..block(range.end));
+            slots.push((self.editor.slot_to_cut(node, index, &holes).await?, holes));
         }
-        let mut flushing = Vec::new();
-        for (slot, _) in &slots {
-            flushing.push(slot.own.flushing().await);
+        let (chunks, mut flushing) = (Vec::from_iter(slots.iter().map(|(edit, _)| edit.slot.own.clone())), Vec::new());
+        for own in &chunks {
+            flushing.push(own.flushing().await);
         }
         let mut batch = self.cx.meta.begin();
-        for ((slot, holes), own) in slots.iter().zip(&flushing) {
-            let (state, before) = (&mut *node.state.lock(), slot.count());
+        for ((edit, holes), own) in slots.iter_mut().zip(&flushing) {
+            let (state, before) = (&mut *node.state.lock(), edit.slot.count());
             self.store.editor.cut(&mut batch, own, holes);
-            state.recount(before, self.map.unshare(&mut batch, slot, holes, state.inode.copies).count());
+            self.editor.unshare(&mut batch, edit, holes, state.inode.copies);
+            state.recount(before, edit.slot.count());
             if state.inode.is_mapped && state.chunk_blocks.is_some() {
                 state.note_moved();
             }

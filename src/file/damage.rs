@@ -4,7 +4,7 @@ use super::node::NodeState;
 use crate::blocks::BlockSet;
 use crate::disk::{Feature, Lane, Outcome, Pace};
 use crate::ids::{ChunkKey, Ino};
-use crate::meta::{Batch, Body, CHUNKS, DAMAGED, Damage, INODES, REFERENCES};
+use crate::meta::{Batch, Body, CHUNKS, DAMAGED, Damage, INODES, REFERENCES, User};
 use crate::store::{Context, Owners};
 use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
@@ -36,6 +36,10 @@ impl DamageList {
 
     pub(super) fn of(&self, ino: Ino) -> Option<Damage> {
         self.files.lock().get(&ino).copied()
+    }
+
+    pub(super) fn has_lost_holes(&self) -> bool {
+        self.files.lock().values().any(|damage| *damage == Damage::Unmapped)
     }
 
     pub fn files(&self) -> Vec<Ino> {
@@ -93,17 +97,22 @@ impl DamageList {
         self.cleared.load(Relaxed)
     }
 
-    /// The files that use some blocks of one chunk. For a pack, that is just [`Ino::PACKS`].
+    /// The files that use some blocks of one chunk. [`Ino::PACKS`] stands for the live files in a pack. What only snapshots
+    /// use counts for the file in the latest of them.
     pub async fn users(&self, key: ChunkKey, blocks: &BlockSet) -> Outcome<Vec<Ino>> {
         let meta = &*self.cx.meta;
-        if !self.cx.members.roster().uses(Feature::Clones)
-            || CHUNKS.get_surviving(meta, key).await?.is_none_or(|record| record.references.is_none())
-        {
+        if !self.cx.members.roster().uses(Feature::Clones) {
             return Ok(vec![key.ino]);
         }
+        let is_frozen = CHUNKS.get_surviving(meta, key).await?.is_some_and(|record| record.references.is_some());
         let references = REFERENCES.scan_under(meta, key).surviving().all().await?;
+        let timeline = meta.begin().timeline().clone();
         let hurt = references.into_iter().filter(|(_, reference)| !reference.blocks.and(blocks).is_empty());
-        Ok(hurt.map(|((_, user), _)| user.ino).collect())
+        let users = hurt.filter_map(|((_, User { id, died }), _)| match died {
+            None => Some(id.ino),
+            Some(died) => timeline.latest_by(died).map(|snapshot| id.ino.in_snapshot(snapshot)),
+        });
+        Ok(users.chain((!is_frozen).then_some(key.ino)).collect())
     }
 
     /// The files that own these blocks. Finding those in packs takes a pass over all inodes.

@@ -3,16 +3,20 @@
 //! A slot with no row in the table has just the chunk of generation 0 that is named after it, unless that is frozen: a
 //! frozen chunk is reached only through rows. So a file that was never cloned needs no rows, and no look at them.
 
-use super::node::{Node, Writing};
-use super::slot::{Share, Slot};
+use super::map_rows::MapRows;
+use super::node::Node;
+use super::slot::Slot;
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Outcome};
-use crate::ids::{ChunkKey, Ino, SlotId};
-use crate::meta::{Batch, Body, CHUNKS, ChunkRecord, MAPS, Reference};
+use crate::ids::{ChunkKey, Epoch, SlotId};
+use crate::meta::{CHUNKS, ChunkRecord, MAPS, SAVED_SLOTS, Shares};
 use crate::store::{Chunk, Context, Store};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+
+/// Set in the generation of a chunk that a merge writes. Writers take the others, so the two never pick the same.
+const MERGED: u16 = 1 << 15;
 
 /// A recorded chunk that holds some of a file's bytes.
 pub struct FileChunk {
@@ -26,135 +30,122 @@ pub struct FileChunk {
 pub struct ChunkMap {
     cx: Arc<Context>,
     store: Arc<Store>,
+    rows: Arc<MapRows>,
+    no_shares: Arc<Shares>,
 }
 
 impl ChunkMap {
-    pub fn new(cx: &Arc<Context>, store: &Arc<Store>) -> Arc<Self> {
-        Arc::new(Self { cx: cx.clone(), store: store.clone() })
+    pub(super) fn new(cx: &Arc<Context>, store: &Arc<Store>, rows: &Arc<MapRows>) -> Arc<Self> {
+        Arc::new(Self { cx: cx.clone(), store: store.clone(), rows: rows.clone(), no_shares: Arc::default() })
     }
 
-    /// It stays true for as long as the node is held exclusively.
+    /// It stays true for as long as the live node is held exclusively.
     pub(super) async fn slot(&self, node: &Node, slot: u64) -> Outcome<Slot> {
         let id = SlotId { ino: node.ino, slot };
         if node.read(|inode| inode.is_mapped) {
             return Box::pin(self.mapped_slot(id)).await;
         }
         let own = self.store.chunks.get(ChunkKey::in_generation(id.ino, slot, 0)).await?;
-        Ok(Slot { id, own, shares: Vec::new(), logged: None })
+        Ok(Slot { id, own, shares: self.no_shares.clone(), logged: None })
     }
 
     pub(super) async fn mapped_slot(&self, id: SlotId) -> Outcome<Slot> {
-        // Mending puts such a row back a part at a time.
-        if MAPS.has_lost_row(&self.cx.meta.lost(), id) {
-            return Err(Fault::Corrupt);
+        if let Some(snapshot) = id.ino.snapshot() {
+            // No chunk is named after such an inode, so one blank serves all its slots.
+            let own = self.store.chunks.get(ChunkKey::in_generation(id.ino, 0, 0)).await?;
+            return Ok(Slot { id, own, shares: self.rows.seen_by(snapshot, id.origin()).await?, logged: None });
         }
-        let row = MAPS.get(&self.cx.meta, id).await?;
-        let (logged, mapping, mut shares) =
-            (row.as_ref().map(|row| row.generation), row.unwrap_or_default(), Vec::new());
-        for (key, blocks) in mapping.shares {
-            shares.push(Share { chunk: self.store.chunks.get(key).await?, blocks });
-        }
-        let own = self.store.chunks.get(ChunkKey::in_generation(id.ino, id.slot, mapping.generation)).await?;
-        let own = if own.is_frozen() { self.unused_chunk(own.key).await? } else { own };
-        Ok(Slot { id, own, shares, logged })
+        let row = self.rows.get(id).await?;
+        let logged = row.as_ref().map(|(generation, _)| *generation);
+        let own = self.store.chunks.get(ChunkKey::in_generation(id.ino, id.slot, logged.unwrap_or(0))).await?;
+        let own = if own.is_frozen() { self.successor(own.key).await? } else { own };
+        Ok(Slot { id, own, shares: row.map_or_else(|| self.no_shares.clone(), |(_, shares)| shares), logged })
     }
 
-    /// A blank chunk for the slot that `taken` is named after.
-    pub(super) async fn unused_chunk(&self, taken: ChunkKey) -> Outcome<Arc<Chunk>> {
-        // A file that is cloned and rewritten again and again has taken long runs of generations.
+    /// A blank chunk to take the writes of the slot that `own` is named after.
+    pub(super) async fn successor(&self, own: ChunkKey) -> Outcome<Arc<Chunk>> {
+        self.unused_chunk(own, 0).await
+    }
+
+    /// A blank chunk to merge that slot into.
+    pub(super) async fn merge_target(&self, own: ChunkKey) -> Outcome<Arc<Chunk>> {
+        self.unused_chunk(own, MERGED).await
+    }
+
+    async fn unused_chunk(&self, own: ChunkKey, kind: u16) -> Outcome<Arc<Chunk>> {
+        // A file that is shared and rewritten again and again has taken long runs of generations.
         let leap = fastrand::u16(..);
-        for step in [1].into_iter().chain((0..=u16::MAX).map(|step| step.wrapping_add(leap))) {
-            let key = ChunkKey::in_generation(taken.ino, taken.slot(), taken.generation().wrapping_add(step));
+        for step in [1].into_iter().chain((0..MERGED).map(|step| step.wrapping_add(leap))) {
+            let key =
+                ChunkKey::in_generation(own.ino, own.slot(), own.generation().wrapping_add(step) & !MERGED | kind);
             let chunk = self.store.chunks.get(key).await?;
-            if chunk.record().is_none() {
+            if key != own && chunk.record().is_none() {
                 return Ok(chunk);
             }
         }
         Err(Fault::NoSpace)
     }
 
-    /// A slot whose own chunk may be written: the table names that chunk before it can have a record.
-    pub(super) async fn slot_to_write(&self, node: &Writing<'_>, slot: u64) -> Outcome<Slot> {
-        let slot = self.slot(node, slot).await?;
-        let copies = node.read(|inode| inode.copies);
-        // A file that is alone with its old chunk again goes back to writing it in place.
-        if let [Share { chunk, blocks }] = &slot.shares[..]
-            && (chunk.key.ino, chunk.key.slot()) == (slot.id.ino, slot.id.slot)
-            && slot.is_own_unused()
-        {
-            let (mut batch, reference) = (self.cx.meta.begin(), Reference { blocks: blocks.clone(), copies });
-            if self.store.sharing.thaw(&mut batch, chunk, slot.id, &reference) {
-                return Ok(log(&mut batch, Slot { own: chunk.clone(), shares: Vec::new(), ..slot.clone() }));
-            }
-        }
-        let generation = slot.own.key.generation();
-        if slot.logged.unwrap_or(0) == generation {
-            return Ok(slot);
-        }
-        MAPS.put(&mut self.cx.meta.begin(), slot.id, &slot.mapping());
-        Ok(Slot { logged: Some(generation), ..slot })
-    }
-
-    /// Makes `old` into `new`, and keeps the frozen chunks' references in step. `copies` is what the file asks for.
-    pub(super) fn replace(&self, batch: &mut Batch<'_>, old: &Slot, new: Slot, copies: u8) -> Slot {
-        for Share { chunk, blocks } in &new.shares {
-            let reference = Reference { blocks: blocks.clone(), copies };
-            self.store.sharing.refer(batch, chunk, old.id, old.share_of(chunk), Some(&reference));
-        }
-        for Share { chunk, blocks } in old.shares.iter().filter(|share| new.share_of(&share.chunk).is_none()) {
-            self.store.sharing.refer(batch, chunk, old.id, Some(blocks), None);
-        }
-        log(batch, new)
-    }
-
-    /// Has a slot stop using these blocks of its shares.
-    pub(super) fn unshare(&self, batch: &mut Batch<'_>, slot: &Slot, blocks: &BlockSet, copies: u8) -> Slot {
-        self.replace(batch, slot, Slot { shares: slot.shares_without(blocks), ..slot.clone() }, copies)
-    }
-
     /// The first `most` slots in a range that may have blocks, recorded or not.
-    pub(super) async fn used_slots(&self, node: &Node, mut range: Range<u64>, most: usize) -> Outcome<Vec<u64>> {
-        let (ino, meta) = (node.ino, &*self.cx.meta);
-        let mut slots: BTreeSet<u64> =
-            node.state.lock().touched.range(range.clone()).map(|(slot, _)| *slot).take(most).collect();
+    pub(super) async fn used_slots(&self, node: &Node, range: Range<u64>, most: usize) -> Outcome<Vec<u64>> {
+        let (ino, meta) = (node.ino.origin(), &*self.cx.meta);
+        let (start, mut found) = (SlotId { ino, slot: range.start }, Lowest { slots: BTreeSet::new(), range, most });
+        node.state.lock().touched.range(found.range.clone()).all(|(slot, _)| found.add(*slot));
+        let is_past = node.ino.snapshot().is_some();
+        // Blocks pass from a slot's own chunk to its row, and from there to a saved row. Nothing stops that under a
+        // snapshot's reader, who must therefore look in this order.
+        if is_past {
+            let mut rows = CHUNKS.scan_under(meta, ino).starting_at(ChunkKey::in_generation(ino, start.slot, 0));
+            while rows.next_key().await?.is_some_and(|key| key.generation() == 0 && found.add(key.slot())) {}
+        }
         if node.read(|inode| inode.is_mapped) {
-            let (mut rows, mut found) = (MAPS.scan_under(meta, ino).starting_at(SlotId { ino, slot: range.start }), 0);
-            while let Some(id) = rows.next_key().await?.filter(|id| id.slot < range.end) {
-                slots.insert(id.slot);
-                found += 1;
-                // Or each look for the next slot of a clone's source would pass over all its frozen chunks.
-                range.end = if found == most { id.slot } else { range.end };
+            let mut rows = MAPS.scan_under(meta, ino).starting_at(start);
+            while rows.next_key().await?.is_some_and(|id| found.add(id.slot)) {}
+        }
+        if is_past {
+            let mut rows = SAVED_SLOTS.scan(meta).starting_at((start, Epoch(0)));
+            while rows.next_key().await?.is_some_and(|(id, _)| id.ino == ino && found.add(id.slot)) {}
+        } else {
+            let mut rows = CHUNKS.scan_under(meta, ino).starting_at(ChunkKey::in_generation(ino, start.slot, 0));
+            while let Some((key, record)) = rows.next_or_invalid().await?
+                && key.generation() == 0
+                && found.range.contains(&key.slot())
+            {
+                if !record.is_ok_and(|record| record.references.is_some()) {
+                    found.add(key.slot());
+                }
             }
         }
-        let (mut rows, mut found) =
-            (CHUNKS.scan_under(meta, ino).starting_at(ChunkKey::in_generation(ino, range.start, 0)), 0);
-        while found < most
-            && let Some((key, record)) = rows.next_or_invalid().await?
-            && key.generation() == 0
-            && key.slot() < range.end
-        {
-            if !record.is_ok_and(|record| record.references.is_some()) {
-                slots.insert(key.slot());
-                found += 1;
-            }
+        Ok(found.slots.into_iter().collect())
+    }
+
+    /// How many blocks hold a file's data.
+    pub(super) async fn count_blocks(&self, node: &Node) -> Outcome<u64> {
+        let mut count = 0;
+        for slot in self.used_slots(node, 0..u64::MAX, usize::MAX).await? {
+            count += u64::from(self.slot(node, slot).await?.blocks().count());
         }
-        Ok(slots.into_iter().take(most).collect())
+        Ok(count)
     }
 
     /// In the order of their slots.
     pub async fn chunks_of(&self, node: &Node) -> Outcome<Vec<FileChunk>> {
         let (meta, mut chunks, mut shares) = (&*self.cx.meta, Vec::new(), Vec::new());
-        if let Body::Packed { pack, first, blocks, .. } = node.read(|inode| inode.body) {
-            shares.push((0, ChunkKey { ino: Ino::PACKS, index: pack }, BlockSet::of(first..first + blocks)));
+        let mut add = |slot, given: &Shares| shares.extend(given.iter().map(|(key, it)| (slot, key, it.clone())));
+        let (body, is_mapped) = node.read(|inode| (inode.body, inode.is_mapped));
+        if let Some((pack, run)) = body.place_in_pack() {
+            add(0, &Shares::of(pack, &BlockSet::of(run), Epoch(0)));
+        }
+        if node.ino.snapshot().is_some() {
+            for slot in self.used_slots(node, 0..u64::MAX, usize::MAX).await? {
+                add(slot, &self.slot(node, slot).await?.shares);
+            }
+        } else if is_mapped {
+            MAPS.scan_under(meta, node.ino).all().await?.iter().for_each(|(id, mapping)| add(id.slot, &mapping.shares));
         }
         for (key, record) in CHUNKS.scan_under(meta, node.ino).all().await? {
-            let blocks = record.blocks.clone().with(&record.reserved);
+            let blocks = record.occupied();
             chunks.extend(record.references.is_none().then(|| FileChunk { slot: key.slot(), key, record, blocks }));
-        }
-        if node.read(|inode| inode.is_mapped) {
-            for (id, mapping) in MAPS.scan_under(meta, node.ino).all().await? {
-                shares.extend(mapping.shares.into_iter().map(|(key, blocks)| (id.slot, key, blocks)));
-            }
         }
         for (slot, key, blocks) in shares {
             chunks.extend(CHUNKS.get(meta, key).await?.map(|record| FileChunk { slot, key, record, blocks }));
@@ -164,13 +155,38 @@ impl ChunkMap {
     }
 }
 
-/// Writes a slot's row, or deletes it if it would say nothing.
-fn log(batch: &mut Batch<'_>, slot: Slot) -> Slot {
-    let has_row = !slot.shares.is_empty() || (slot.own.key.generation() != 0 && !slot.is_own_unused());
-    if has_row {
-        MAPS.put(batch, slot.id, &slot.mapping());
-    } else if slot.logged.is_some() {
-        MAPS.delete(batch, slot.id);
+/// The lowest `most` slots in a range, out of several rising runs of them.
+struct Lowest {
+    slots: BTreeSet<u64>,
+    /// It ends sooner once there are enough. Or each look for the next slot of a clone's source would pass over all its
+    /// frozen chunks.
+    range: Range<u64>,
+    most: usize,
+}
+
+impl Lowest {
+    /// Returns whether later slots of this run can still count.
+    fn add(&mut self, slot: u64) -> bool {
+        let counts = self.range.contains(&slot);
+        if counts && self.slots.insert(slot) && self.slots.len() > self.most {
+            self.slots.pop_last();
+        }
+        if self.slots.len() == self.most {
+            self.range.end = self.slots.last().copied().unwrap_or(0);
+        }
+        counts
     }
-    Slot { logged: has_row.then(|| slot.own.key.generation()), ..slot }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_slots_of_several_runs_are_kept() {
+        let mut lowest = Lowest { slots: BTreeSet::new(), range: 2..50, most: 3 };
+        let mut taken = |run: &[u64]| run.iter().take_while(|slot| lowest.add(**slot)).count();
+        assert_eq!([taken(&[10, 20, 30, 40]), taken(&[5, 10, 25, 26]), taken(&[60])], [3, 2, 0]);
+        assert_eq!(Vec::from_iter(lowest.slots), [5, 10, 20]);
+    }
 }

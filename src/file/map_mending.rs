@@ -4,48 +4,73 @@
 //! Each function returns `false` if the table changed under it, and it is to be called again.
 
 use super::Files;
+use super::versions::note_death;
 use crate::blocks::BlockSet;
 use crate::disk::Outcome;
-use crate::ids::{ChunkKey, Ino, SlotId};
-use crate::meta::{CHUNKS, Damage, INODES, Inode, MAPS, Mapping, Meta, REFERENCES, Reference};
+use crate::ids::{ChunkKey, Epoch, Ino, SlotId};
+use crate::meta::{
+    Batch, CHUNKS, Damage, INODES, Inode, MAPS, Meta, REFERENCES, Reference, SAVED_SLOTS, Shares, User, Versioned,
+};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-/// A reference must be in its slot's map. If that row was lost, it is made again.
-pub async fn mend_reference(meta: &Meta, (key, id): (ChunkKey, SlotId)) -> Outcome<bool> {
+/// What a user of frozen chunks has of them, by its own row.
+async fn shares_of(meta: &Meta, User { id, died }: User) -> Outcome<(u16, Shares)> {
+    Ok(match died {
+        None => MAPS.get_surviving(meta, id).await?.map(|row| (row.generation, row.shares)).unwrap_or_default(),
+        Some(died) => (0, SAVED_SLOTS.get_surviving(meta, (id, died)).await?.unwrap_or_default()),
+    })
+}
+
+/// Nothing tells how old the blocks are, so no snapshot that there is may take them for its own.
+fn add_share(
+    files: &Files,
+    batch: &mut Batch<'_>,
+    id: SlotId,
+    (generation, shares): (u16, Shares),
+    share: (ChunkKey, &BlockSet),
+) {
+    let share = Shares::of(share.0, share.1, batch.timeline().now());
+    files.rows.set(batch, id, Some((generation, Arc::new(shares.under(&share)))));
+}
+
+/// A reference must be in its user's row. If that was a slot's map and was lost, it is made again.
+pub async fn mend_reference(files: &Files, meta: &Meta, (key, user): (ChunkKey, User)) -> Outcome<bool> {
     let version = meta.version();
-    let Some(reference) = REFERENCES.get_surviving(meta, (key, id)).await? else { return Ok(true) };
-    let mut mapping = MAPS.get_surviving(meta, id).await?.unwrap_or_default();
-    if mapping.shares.iter().any(|(shared, _)| *shared == key) {
+    let Some(reference) = REFERENCES.get_surviving(meta, (key, user)).await? else { return Ok(true) };
+    let row = shares_of(meta, user).await?;
+    if key.ino == Ino::PACKS || row.1.from_chunk(key).is_some() {
         return Ok(true);
     }
-    let was_lost = MAPS.has_lost_row(&meta.lost(), id);
+    let was_lost = user.died.is_none() && MAPS.has_lost_row(&meta.lost(), user.id);
     let Some(mut batch) = meta.begin_at(version) else { return Ok(false) };
     if was_lost {
-        mapping.shares.push((key, reference.blocks));
-        MAPS.put(&mut batch, id, &mapping);
+        add_share(files, &mut batch, user.id, row, (key, &reference.blocks));
     } else {
-        REFERENCES.delete(&mut batch, (key, id));
+        REFERENCES.delete(&mut batch, (key, user));
     }
     Ok(true)
 }
 
-/// Each share of a map must have its reference. One whose chunk is gone stays, so that reading it fails.
-pub async fn mend_map(files: &Files, meta: &Meta, id: SlotId, copies: u8) -> Outcome<bool> {
+/// Each share of a map or a saved row must have its reference. One whose chunk is gone stays, so that reading it fails.
+pub async fn mend_map(files: &Files, meta: &Meta, user: User, copies: u8) -> Outcome<bool> {
     let version = meta.version();
     let (mut missing, mut unrecorded, mut is_whole) = (Vec::new(), Vec::new(), true);
-    for (key, blocks) in MAPS.get_surviving(meta, id).await?.unwrap_or_default().shares {
+    for (key, blocks) in shares_of(meta, user).await?.1.iter() {
         let record = CHUNKS.get_surviving(meta, key).await?;
         unrecorded.extend(record.is_none().then_some(key));
-        is_whole &= record.as_ref().is_some_and(|record| record.blocks.contains(&blocks));
-        if REFERENCES.get_surviving(meta, (key, id)).await?.is_none_or(|reference| reference.blocks != blocks) {
-            missing.push((key, Reference { blocks, copies }));
+        is_whole &= record.as_ref().is_some_and(|record| record.blocks.contains(blocks));
+        if REFERENCES.get_surviving(meta, (key, user)).await?.is_none_or(|reference| reference.blocks != *blocks) {
+            missing.push((key, Reference { blocks: blocks.clone(), copies }));
         }
     }
     let Some(mut batch) = meta.begin_at(version) else { return Ok(false) };
-    missing.iter().for_each(|(key, reference)| REFERENCES.put(&mut batch, (*key, id), reference));
+    missing.iter().for_each(|(key, reference)| REFERENCES.put(&mut batch, (*key, user), reference));
     unrecorded.into_iter().for_each(|key| files.store.sharing.keep_name(&mut batch, key));
-    if !is_whole {
-        files.damage.record(&mut batch, id.ino, Damage::Dropped);
+    match user.died {
+        Some(died) => note_death(&mut batch, Versioned::Slot(user.id), Epoch(0), died),
+        None if !is_whole => files.damage.record(&mut batch, user.id.ino, Damage::Dropped),
+        None => {}
     }
     Ok(true)
 }
@@ -65,15 +90,15 @@ pub async fn mend_count(files: &Files, meta: &Meta, key: ChunkKey) -> Outcome<bo
         let has_row = MAPS.get_surviving(meta, id).await?.is_some();
         let Some(mut batch) = meta.begin_at(version) else { return Ok(false) };
         if let Some(Inode { copies, .. }) = owner.filter(|_| !has_row) {
-            MAPS.put(&mut batch, id, &Mapping { generation: 0, shares: vec![(key, record.blocks.clone())] });
-            REFERENCES.put(&mut batch, (key, id), &Reference { blocks: record.blocks, copies });
+            add_share(files, &mut batch, id, Default::default(), (key, &record.blocks));
+            REFERENCES.put(&mut batch, (key, id.into()), &Reference { blocks: record.blocks, copies });
             return Ok(false);
         }
         files.store.sharing.recount(&mut batch, &chunk, count);
         return Ok(true);
     }
 
-    let mut mapping = MAPS.get_surviving(meta, id).await?.unwrap_or_default();
+    let mapping = MAPS.get_surviving(meta, id).await?.unwrap_or_default();
     if mapping.generation != key.generation() {
         let named = CHUNKS.get_surviving(meta, ChunkKey::in_generation(id.ino, id.slot, mapping.generation)).await?;
         let Some(mut batch) = meta.begin_at(version) else { return Ok(false) };
@@ -81,8 +106,7 @@ pub async fn mend_count(files: &Files, meta: &Meta, key: ChunkKey) -> Outcome<bo
             // Its files stay, as all do that nothing lists after such a loss.
             batch.set_chunk(key, Some(&record), None);
         } else {
-            mapping.generation = key.generation();
-            MAPS.put(&mut batch, id, &mapping);
+            files.rows.set(&mut batch, id, Some((key.generation(), Arc::new(mapping.shares))));
         }
     }
     Ok(true)

@@ -9,16 +9,17 @@
 use super::node::Node;
 use crate::disk::{Fault, Feature, Lane, Member, Outcome, Pace};
 use crate::events::Event;
-use crate::ids::{ChunkKey, Ino};
+use crate::ids::{ChunkKey, Epoch, Ino};
 use crate::io::BLOCK;
 use crate::meta::{
-    Body, CHUNKS, CLASS_INDEX, DATA, Damage, Entry, INODES, Inode, KeyPart, Kind, LISTINGS, Listing, MAPS, Meta, NAMES,
-    Name, ORPHANS, REFERENCES, Refill, Scan, Table, Time, XATTRS,
+    Body, BodyId, CHUNKS, CLASS_INDEX, DATA, Damage, Epochs, INODES, Inode, KeyPart, Kind, LISTINGS, Listing, MAPS,
+    Meta, NAMES, Name, ORPHANS, REFERENCES, Refill, SAVED_INODES, SAVED_SLOTS, SNAPSHOTS, Scan, Table, Time, User,
+    XATTRS,
 };
 use crate::plan::Class;
 use crate::store::Context;
 use crate::text::Text;
-use bytes::Bytes;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -46,7 +47,9 @@ pub struct Mending<'a> {
     directories: BTreeMap<Ino, Contents>,
     census: BTreeMap<Class, Tally>,
     inodes: u64,
+    /// The highest that any row names, in case the pool's counters were lost.
     last_ino: Ino,
+    last_epoch: Epoch,
 }
 
 impl<'a> Mending<'a> {
@@ -66,19 +69,23 @@ impl<'a> Mending<'a> {
         if cx.meta.lost().is_empty() || Mending::awaited_disk(cx).is_some() {
             return Ok(());
         }
-        let (named, directories, census, inodes, last_ino) = Default::default();
+        let (named, directories, census, inodes, last_ino, last_epoch) = Default::default();
         let started = (!is_alone).then(Time::now);
-        let mut mending = Mending { files, cx, meta: &cx.meta, started, named, directories, census, inodes, last_ino };
+        let mut mending =
+            Mending { files, cx, meta: &cx.meta, started, named, directories, census, inodes, last_ino, last_epoch };
         // All gaps must be known before a row that is missing can be told from one that a disk fails to give.
         cx.meta.find_gaps(LANE).await?;
         let lost = cx.meta.lost();
-        if CHUNKS.may_have_lost_rows(&lost) || (mending.has_clones() && MAPS.may_have_lost_rows(&lost)) {
+        let has_lost_maps = MAPS.may_have_lost_rows(&lost)
+            || SAVED_SLOTS.may_have_lost_rows(&lost)
+            || SNAPSHOTS.may_have_lost_rows(&lost);
+        if CHUNKS.may_have_lost_rows(&lost) || (mending.has_clones() && has_lost_maps) {
             cx.members.keep_unlisted_files().await?;
         }
         let is_refilled = Refill::run(&cx.meta, &|batch, ino| files.damage.record(batch, ino, Damage::Dropped)).await?;
         mending.mend_all().await?;
 
-        let Mending { census, inodes, last_ino, .. } = mending;
+        let Mending { census, inodes, last_ino, last_epoch, .. } = mending;
         {
             let mut batch = cx.meta.begin();
             batch.restate_census(is_alone.then_some(census));
@@ -87,6 +94,7 @@ impl<'a> Mending<'a> {
                 counters.inodes = if is_alone { inodes } else { counters.inodes };
             });
             files.damage.restate(&mut batch);
+            files.snapshots.doubt_all(&mut batch, last_epoch);
             batch.forget_lost(&lost);
         }
         let what = match lost.has_frames() {
@@ -135,14 +143,23 @@ impl<'a> Mending<'a> {
         let (mut rows, mut nameless) = (self.scan(&INODES), Vec::new());
         while let Some(key) = self.next(&mut rows).await? {
             let Some(node) = self.inode(key).await? else { continue };
-            (self.inodes, self.last_ino) = (self.inodes + 1, node.ino);
+            self.inodes += 1;
+            self.note_use(node.ino, node.read(|inode| inode.epochs.inode));
             while !self.check_contents(node.ino).await? {}
             nameless.extend(self.recount(&node).then_some(node.ino));
         }
         for ino in nameless {
             while !self.give_name(ino).await? {}
         }
+        let mut rows = self.scan(&SAVED_INODES);
+        while let Some((ino, died)) = self.next(&mut rows).await? {
+            self.note_use(ino, died);
+        }
         Ok(())
+    }
+
+    fn note_use(&mut self, ino: Ino, epoch: Epoch) {
+        (self.last_ino, self.last_epoch) = (self.last_ino.max(ino), self.last_epoch.max(epoch));
     }
 
     fn has_clones(&self) -> bool {
@@ -152,12 +169,16 @@ impl<'a> Mending<'a> {
     async fn mend_shares(&self) -> Outcome {
         let mut rows = self.scan(&REFERENCES);
         while let Some(key) = self.next(&mut rows).await? {
-            while !map_mending::mend_reference(self.meta, key).await? {}
+            while !map_mending::mend_reference(self.files, self.meta, key).await? {}
         }
         let mut rows = self.scan(&MAPS);
         while let Some(id) = self.next(&mut rows).await? {
             let copies = self.inode(id.ino).await?.map_or(self.most_copies(), |node| node.read(|inode| inode.copies));
-            while !map_mending::mend_map(self.files, self.meta, id, copies).await? {}
+            while !map_mending::mend_map(self.files, self.meta, id.into(), copies).await? {}
+        }
+        let (mut rows, copies) = (self.scan(&SAVED_SLOTS), self.most_copies());
+        while let Some((id, died)) = self.next(&mut rows).await? {
+            while !map_mending::mend_map(self.files, self.meta, User { id, died: Some(died) }, copies).await? {}
         }
         let mut rows = self.scan(&CHUNKS);
         while let Some(key) = self.next(&mut rows).await? {
@@ -184,13 +205,7 @@ impl<'a> Mending<'a> {
 
     async fn inode(&self, ino: Ino) -> Outcome<Option<Arc<Node>>> {
         if INODES.get_surviving(self.meta, ino).await?.is_some() {
-            return self
-                .files
-                .nodes
-                .get(ino)
-                .await
-                .map(Some)
-                .or_else(|it| if it == Fault::NoSuchInode { Ok(None) } else { Err(it) });
+            return self.files.nodes.get_if_any(ino).await;
         }
         let cached = self.files.nodes.peek(ino).filter(|node| !node.is_deleted());
         Ok(cached.inspect(|node| node.update(&mut self.meta.begin(), |_| ())))
@@ -223,8 +238,11 @@ impl<'a> Mending<'a> {
             _ => Inode { kind: Kind::File, body: Body::Inline { len: 1 }, size: 1, ..blank },
         };
         let Some(mut batch) = self.meta.begin_at(version) else { return Ok(None) };
+        // Snapshots keep whatever saved version they have.
+        let now = batch.timeline().now();
+        let inode = Inode { epochs: Epochs { inode: now, body: now, xattrs: now }, ..inode };
         if kind != Kind::Directory {
-            DATA.delete(&mut batch, ino);
+            DATA.delete(&mut batch, BodyId { ino, born: now });
             self.files.damage.record(&mut batch, ino, Damage::Dropped);
         }
         Ok(Some(self.files.nodes.put(&mut batch, ino, inode)))
@@ -261,6 +279,7 @@ impl<'a> Mending<'a> {
         let Some(record) = CHUNKS.get_surviving(self.meta, key).await? else {
             return Ok(true);
         };
+        self.note_use(key.ino, record.born);
         let (class, bytes) = (record.class(), record.footprint(self.cx.geometry));
         let row = (class.clone(), key);
         let indexed = CLASS_INDEX.get_surviving(self.meta, row.clone()).await?;
@@ -289,8 +308,8 @@ impl<'a> Mending<'a> {
     /// A name must have its listing. Where another name has taken that place since, this one was removed.
     async fn mend_name(&self, row: &(Ino, Name)) -> Outcome<bool> {
         let (version, (directory, name)) = (self.meta.version(), row);
-        let Some(Entry { ino, position }) = NAMES.get_surviving(self.meta, row.clone()).await? else { return Ok(true) };
-        let place = (*directory, position);
+        let Some(entry) = NAMES.get_surviving(self.meta, row.clone()).await? else { return Ok(true) };
+        let (ino, place) = (entry.ino, (*directory, entry.position));
         let listing = LISTINGS.get_surviving(self.meta, place).await?;
         if listing.as_ref().is_some_and(|listing| listing.name == **name) {
             return Ok(true);
@@ -301,7 +320,7 @@ impl<'a> Mending<'a> {
         let Some(mut batch) = self.meta.begin_at(version) else { return Ok(false) };
         match listing {
             Some(_) => NAMES.delete(&mut batch, row.clone()),
-            None => LISTINGS.put(&mut batch, place, &Listing { ino, kind, name: Bytes::copy_from_slice(name) }),
+            None => LISTINGS.put(&mut batch, place, &Listing::of(entry, kind, name)),
         }
         Ok(true)
     }
@@ -309,8 +328,9 @@ impl<'a> Mending<'a> {
     /// A listing must have its name, its inode and its directory.
     async fn mend_listing(&mut self, row: (Ino, u64)) -> Outcome<bool> {
         let (version, (directory, position)) = (self.meta.version(), row);
-        let Some(Listing { ino, kind, name }) = LISTINGS.get_surviving(self.meta, row).await? else { return Ok(true) };
-        let (name, entry) = ((directory, Name::from(&name[..])), Entry { ino, position });
+        let Some(listing) = LISTINGS.get_surviving(self.meta, row).await? else { return Ok(true) };
+        let (name, entry, Listing { ino, kind, .. }) =
+            ((directory, Name::from(&listing.name[..])), listing.entry(position), listing);
         let named = NAMES.get_surviving(self.meta, name.clone()).await?;
         let is_superseded = named.is_some_and(|named| named != entry) || self.has_moved(ino, row).await?;
         if is_superseded || named.is_none() {
@@ -352,12 +372,13 @@ impl<'a> Mending<'a> {
         let (mut damage, mut blocks) = (None, None);
         match inode.body {
             Body::Empty => {}
-            Body::Inline { .. } if DATA.get_surviving(self.meta, ino).await?.is_some() => {}
+            Body::Inline { .. }
+                if DATA.get_surviving(self.meta, BodyId { ino, born: inode.epochs.body }).await?.is_some() => {}
             Body::Inline { .. } => damage = Some(Damage::Dropped),
             Body::Packed { pack, first, blocks, .. } => {
                 let row = ChunkKey { ino: Ino::PACKS, index: pack };
                 let listed = CHUNKS.get_surviving(self.meta, row).await?.unwrap_or_default().blocks;
-                damage = (!listed.gaps(first..first.saturating_add(blocks)).is_empty()).then_some(Damage::Dropped);
+                damage = (!listed.has_all(first..first.saturating_add(blocks))).then_some(Damage::Dropped);
             }
             Body::Chunks { blocks: expected } => {
                 blocks = Some(self.chunks_of(ino).await?.0).filter(|found| *found != expected);

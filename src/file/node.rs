@@ -1,9 +1,13 @@
 //! An inode in memory: its record, and how far its contents have run ahead of that.
 
+use super::versions::{VersionedInode, note_death};
 use crate::disk::{Fault, Geometry};
 use crate::ids::Ino;
 use crate::io::BLOCK;
-use crate::meta::{Batch, Body, Entry, INODES, Inode, Kind, LISTINGS, Listing, NAMES, Stamp, Time};
+use crate::meta::{
+    Batch, Body, EndedName, Entry, INODES, Inode, Kind, LISTINGS, Listing, NAMES, SAVED_LISTINGS, SAVED_NAMES, Stamp,
+    Time, Versioned,
+};
 use crate::plan::{DiskSet, Placing};
 use crate::store::{Backing, Charge, Chunk, Streams};
 use parking_lot::Mutex;
@@ -12,7 +16,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 /// `.` and `..` take the positions before it.
-const FIRST_POSITION: u64 = 3;
+pub(super) const FIRST_POSITION: u64 = 3;
 
 pub struct Node {
     pub ino: Ino,
@@ -61,7 +65,7 @@ pub(super) struct Small {
 #[derive(Default)]
 pub(super) struct NodeState {
     /// Its `size` and `body` describe only what is durable on the disks, so it can be logged at any time.
-    pub inode: Inode,
+    pub inode: VersionedInode,
     pub stamp: Stamp,
     /// Its times have changed since it was logged.
     pub unlogged: bool,
@@ -86,6 +90,8 @@ pub(super) struct NodeState {
     pub is_at_risk: bool,
     /// Records of its chunks were lost, so what looks like a hole may have been data.
     pub has_lost_holes: bool,
+    /// It is in a doubtful snapshot, and its blocks have been counted.
+    pub is_checked: bool,
     pub deleted: bool,
 }
 
@@ -100,7 +106,9 @@ pub struct Attributes {
 
 impl NodeState {
     pub fn log(&mut self, batch: &mut Batch<'_>, ino: Ino) {
+        debug_assert!(ino.snapshot().is_none(), "a snapshot never changes");
         if !self.deleted {
+            self.inode.save_last(batch, ino);
             INODES.put(batch, ino, &self.inode);
             (self.stamp, self.unlogged) = (batch.stamp(), false);
         }
@@ -142,7 +150,7 @@ impl NodeState {
 impl Node {
     pub(super) fn new(ino: Ino, inode: Inode, stamp: Stamp) -> Node {
         let chunk_blocks = inode.body.chunk_blocks();
-        let state = NodeState { size: inode.size, chunk_blocks, inode, stamp, ..NodeState::default() };
+        let state = NodeState { size: inode.size, chunk_blocks, inode: inode.into(), stamp, ..NodeState::default() };
         Node { ino, state: Mutex::new(state), publishing: Default::default(), writing: Default::default() }
     }
 
@@ -150,7 +158,11 @@ impl Node {
         let state = self.state.lock();
         let blocks = state.chunk_blocks.unwrap_or_else(|| state.small_len().div_ceil(BLOCK) as u64);
         let size = if state.inode.kind == Kind::File { state.size } else { state.inode.size };
-        Attributes { ino: self.ino, inode: Inode { size, ..state.inode.clone() }, occupied: blocks * BLOCK as u64 }
+        Attributes {
+            ino: self.ino,
+            inode: Inode { size, ..Inode::clone(&state.inode) },
+            occupied: blocks * BLOCK as u64,
+        }
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Inode) -> T) -> T {
@@ -178,9 +190,26 @@ impl Node {
             })
         });
         node.update(batch, |inode| (inode.parent, inode.position, inode.changed) = (self.ino, position, now));
-        NAMES.put(batch, (self.ino, name.into()), &Entry { ino: node.ino, position });
-        let listing = Listing { ino: node.ino, kind, name: bytes::Bytes::copy_from_slice(name) };
-        LISTINGS.put(batch, (self.ino, position), &listing);
+        let entry = Entry { ino: node.ino, position, born: batch.timeline().now() };
+        NAMES.put(batch, (self.ino, name.into()), &entry);
+        LISTINGS.put(batch, (self.ino, position), &Listing::of(entry, kind, name));
+    }
+
+    /// Takes a name out of this directory. `node` is what `entry` names.
+    pub fn detach(&self, batch: &mut Batch<'_>, name: &[u8], entry: Entry, node: &Node, now: Time) {
+        let kind = node.read(|inode| inode.kind);
+        self.update(batch, |parent| {
+            (parent.size, parent.modified, parent.changed) = (parent.size.saturating_sub(1), now, now);
+            parent.links = parent.links.saturating_sub((kind == Kind::Directory).into());
+        });
+        NAMES.delete(batch, (self.ino, name.into()));
+        LISTINGS.delete(batch, (self.ino, entry.position));
+        if batch.timeline().sees_live(entry.born) {
+            let died = batch.timeline().now();
+            SAVED_NAMES.put(batch, ((self.ino, EndedName(name.into())), died), &entry);
+            SAVED_LISTINGS.put(batch, (self.ino, (entry.position, died)), &Listing::of(entry, kind, name));
+            note_death(batch, Versioned::Entry(self.ino, entry.position), entry.born, died);
+        }
     }
 
     pub(super) async fn publishing(&self) -> async_lock::MutexGuard<'_, ()> {

@@ -5,9 +5,10 @@
 
 use super::damage::DamageList;
 use super::map::ChunkMap;
+use super::map_edit::{Edit, MapEditor};
 use super::node::{Exclusive, Node, NodeState, Writing};
 use super::packs::{Packer, TINY};
-use super::slot::Slot;
+
 use super::small_bodies::SmallBodies;
 use super::unpublished::Unpublished;
 use crate::disk::{Fault, Outcome};
@@ -34,6 +35,7 @@ pub struct Publisher {
     cx: Arc<Context>,
     store: Arc<Store>,
     map: Arc<ChunkMap>,
+    editor: Arc<MapEditor>,
     damage: Arc<DamageList>,
     unpublished: Arc<Unpublished>,
     bodies: Arc<SmallBodies>,
@@ -41,10 +43,12 @@ pub struct Publisher {
 }
 
 impl Publisher {
+    #[expect(clippy::too_many_arguments, reason = "they are the parts that it may call")]
     pub fn new(
         cx: &Arc<Context>,
         store: &Arc<Store>,
         map: &Arc<ChunkMap>,
+        editor: &Arc<MapEditor>,
         damage: &Arc<DamageList>,
         unpublished: &Arc<Unpublished>,
         bodies: &Arc<SmallBodies>,
@@ -54,6 +58,7 @@ impl Publisher {
             cx: cx.clone(),
             store: store.clone(),
             map: map.clone(),
+            editor: editor.clone(),
             damage: damage.clone(),
             unpublished: unpublished.clone(),
             bodies: bodies.clone(),
@@ -99,11 +104,22 @@ impl Publisher {
         }
         let this = self.clone();
         let sync = async move {
-            let (small, large) =
-                join(this.publish_small_files(), async { this.publish_each(this.unpublished.list(true)).await }).await;
-            this.cx.meta.flush_all().await.and(small).and(large)
+            let published = this.publish_everything().await;
+            this.cx.meta.flush_all().await.and(published)
         };
         self.store.stalls.unless_stalled(sync).await
+    }
+
+    /// Logs every file, and leaves the log to be synced. The caller may stop waiting.
+    pub async fn publish_all(self: &Arc<Self>) -> Outcome {
+        let this = self.clone();
+        self.store.stalls.unless_stalled(async move { this.publish_everything().await }).await
+    }
+
+    async fn publish_everything(self: &Arc<Self>) -> Outcome {
+        let (small, large) =
+            join(self.publish_small_files(), async { self.publish_each(self.unpublished.list(true)).await }).await;
+        small.and(large)
     }
 
     async fn publish_each(self: &Arc<Self>, files: Vec<Arc<Node>>) -> Outcome {
@@ -157,12 +173,13 @@ impl Publisher {
     }
 
     /// Returns the slot of each chunk.
-    async fn sync_chunks(&self, node: &Node, chunks: &[Contents]) -> Outcome<Vec<Slot>> {
+    async fn sync_chunks(&self, node: &Node, chunks: &[Contents]) -> Outcome<Vec<Edit>> {
         let syncs: Vec<_> = chunks.iter().map(|it| self.store.writer.write_back(&it.chunk, Goal::Durable)).collect();
         finish_all(syncs, CHUNKS_AT_ONCE).await?;
         let mut slots = Vec::new();
         for contents in chunks {
-            slots.push(self.map.slot(node, contents.chunk.key.slot()).await?);
+            let slot = self.map.slot(node, contents.chunk.key.slot()).await?;
+            slots.push(self.editor.open(node, slot, &contents.blocks).await?);
         }
         Ok(slots)
     }
@@ -191,19 +208,21 @@ impl Publisher {
         };
         self.damage.note_stored(&mut batch, node.ino, state);
         let mut blocks = state.inode.body.chunk_blocks().unwrap_or(0);
-        for (contents, slot) in chunks.iter().zip(slots).filter(|(contents, _)| !contents.is_empty()) {
-            let [_, before] = slot.count();
+        for (contents, mut edit) in chunks.iter().zip(slots).filter(|(contents, _)| !contents.is_empty()) {
+            let [_, before] = edit.slot.count();
             contents.record(&mut batch);
-            blocks = (blocks + slot.count()[1]).saturating_sub(before);
-            if slot.shares.iter().any(|share| !share.blocks.and(&contents.blocks).is_empty()) {
-                self.map.unshare(&mut batch, &slot, &contents.blocks, state.inode.copies);
+            blocks = (blocks + edit.slot.count()[1]).saturating_sub(before);
+            if !edit.slot.shares.only(&contents.blocks).is_empty() {
+                self.editor.unshare(&mut batch, &mut edit, &contents.blocks, state.inode.copies);
             }
             state.stamp = state.stamp.max(contents.chunk.stamp());
         }
         let changed = (state.inode.size, state.inode.body) != (size, Body::Chunks { blocks });
         self.bodies.replace_body(&mut batch, node.ino, state, Body::Chunks { blocks });
         state.inode.size = size;
-        if changed || (state.unlogged && !data_only) {
+        // A restore tells by the times whether a file has changed since a snapshot, so no crash may keep the old ones.
+        let is_first_in_epoch = state.inode.epochs.inode < batch.timeline().now() && state.inode.links > 0;
+        if changed || (state.unlogged && (!data_only || is_first_in_epoch)) {
             state.log(&mut batch, node.ino);
         }
         Ok(state.stamp)

@@ -3,16 +3,19 @@
 use super::damage::DamageList;
 use super::map::ChunkMap;
 use super::node::Node;
-use crate::blocks::Run;
+use crate::blocks::{BlockSet, Run};
 use crate::disk::{Fault, Geometry, Outcome};
 use crate::ids::{ChunkKey, Ino, SlotId};
 use crate::io::{BLOCK, Pieces};
-use crate::meta::{Body, DATA, MAPS};
-use crate::store::{Chunk, Context, Store};
+use crate::meta::{Body, BodyId, DATA};
+use crate::store::{Context, Store};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use std::ops::Range;
 use std::sync::Arc;
+
+/// A slot in an old snapshot may have a few blocks in each of many chunks, and each would take a share of the memory.
+const CHUNKS_FETCHED_AHEAD: usize = 8;
 
 pub struct FileReader {
     cx: Arc<Context>,
@@ -51,9 +54,12 @@ impl FileReader {
                 (Some(bytes), _) => return Ok(padded(bytes.into(), &range)),
                 _ if has_lost_holes && Box::pin(self.has_hole(node, range.clone())).await? => Err(Fault::Corrupt),
                 (None, Body::Chunks { .. }) => self.read_chunks(node, range.clone(), size).await,
-                (None, _) => self.read_small(node.ino, body, &range).await,
+                (None, _) => self.read_small(node, body, &range).await,
             };
             // The place that it was read from may have been given up meanwhile.
+            if node.ino.snapshot().is_some_and(|snapshot| !self.cx.meta.begin().timeline().has(snapshot)) {
+                return Err(Fault::NoSuchInode);
+            }
             if node.state.lock().stored_version == version {
                 if read.as_ref().is_err_and(|fault| !fault.is_shortage()) {
                     self.damage.note(node.ino);
@@ -72,9 +78,11 @@ impl FileReader {
             let this = self.clone();
             self.cx.workers.spawn(async move {
                 let Ok(slot) = this.map.mapped_slot(SlotId { ino, slot }).await else { return };
-                let own = (!slot.is_own_blank()).then_some(&slot.own);
-                for chunk in slot.shares.iter().map(|share| &share.chunk).chain(own) {
-                    this.store.read_ahead.fetch_segments(chunk.key, bytes.clone());
+                let layers = slot.layers().only(&BlockSet::of(Geometry::covering(&bytes)));
+                let mut layers: Vec<_> = layers.iter().collect();
+                layers.sort_by_cached_key(|(_, blocks)| std::cmp::Reverse(blocks.count()));
+                for (key, _) in layers.into_iter().take(CHUNKS_FETCHED_AHEAD) {
+                    this.store.read_ahead.fetch_segments(key, bytes.clone());
                 }
             });
         }
@@ -82,7 +90,7 @@ impl FileReader {
 
     async fn has_hole(&self, node: &Node, range: Range<u64>) -> Outcome<bool> {
         for (slot, bytes) in self.cx.geometry.spans(range) {
-            if !self.map.slot(node, slot).await?.blocks().gaps(Geometry::covering(&bytes)).is_empty() {
+            if !self.map.slot(node, slot).await?.blocks().has_all(Geometry::covering(&bytes)) {
                 return Ok(true);
             }
         }
@@ -104,23 +112,22 @@ impl FileReader {
     }
 
     async fn read_mapped(&self, id: SlotId, bytes: Range<usize>, is_last: bool) -> Outcome<Pieces> {
+        let mut slot = self.map.mapped_slot(id).await?;
         loop {
-            let slot = self.map.mapped_slot(id).await?;
             let sources = slot.sources(Geometry::covering(&bytes));
-            let read = async |(run, share): &(Run, Option<&Arc<Chunk>>)| {
+            let read = async |(run, share): &(Run, Option<ChunkKey>)| {
                 let part = bytes.start.max(run.start as usize * BLOCK)..bytes.end.min(run.end as usize * BLOCK);
-                let key = share.unwrap_or(&slot.own).key;
+                let key = share.unwrap_or(slot.own.key);
                 let data = self.store.read_ahead.read_span(key, part.clone(), is_last && part.end == bytes.end).await;
                 // A share has no holes, so one there means that a record was lost.
-                if share.is_none_or(|chunk| chunk.has_all(run.clone())) { data } else { Err(Fault::Corrupt) }
+                let is_whole = share.is_none() || self.store.chunks.get(key).await?.has_all(run.clone());
+                if is_whole { data } else { Err(Fault::Corrupt) }
             };
             let parts = join_all(sources.iter().map(read).collect::<Vec<_>>()).await;
-            // Blocks that a write has replaced meanwhile may have been freed under the read.
-            let now = MAPS.get(&self.cx.meta, id).await?.unwrap_or_default();
-            let is_still_shared = |(run, share): &(Run, Option<&Arc<Chunk>>)| {
-                share.is_none_or(|chunk| {
-                    now.shares.iter().any(|(key, it)| *key == chunk.key && it.gaps(run.clone()).is_empty())
-                })
+            // Blocks that a write has replaced or a merge has moved meanwhile may have been freed under the read.
+            slot = self.map.mapped_slot(id).await?;
+            let is_still_shared = |(run, share): &(Run, Option<ChunkKey>)| {
+                share.is_none_or(|key| slot.shares.from_chunk(key).is_some_and(|blocks| blocks.has_all(run.clone())))
             };
             if sources.iter().all(is_still_shared) {
                 return concatenate(parts);
@@ -141,10 +148,11 @@ impl FileReader {
     }
 
     /// The part of `range` that a small file's stored body has.
-    pub(super) async fn read_small(self: &Arc<Self>, ino: Ino, body: Body, range: &Range<u64>) -> Outcome<Pieces> {
+    pub(super) async fn read_small(self: &Arc<Self>, node: &Node, body: Body, range: &Range<u64>) -> Outcome<Pieces> {
         match body {
             Body::Inline { len } => {
-                let bytes = DATA.get(&self.cx.meta, ino).await?.ok_or(Fault::Corrupt)?;
+                let id = BodyId { ino: node.ino.origin(), born: node.read(|inode| inode.epochs.body) };
+                let bytes = DATA.get(&self.cx.meta, id).await?.ok_or(Fault::Corrupt)?;
                 Ok(Pieces::from(bytes).slice(clip(range, len as usize)))
             }
             Body::Packed { pack, first, len, .. } => {

@@ -2,7 +2,7 @@
 
 use super::damage::DamageList;
 use super::map::ChunkMap;
-use crate::meta::{Body, Damage};
+use crate::meta::Damage;
 
 use super::nodes::Nodes;
 use super::read::FileReader;
@@ -55,8 +55,8 @@ impl DamageCheck {
             for chunk in self.map.chunks_of(&node).await? {
                 is_whole &= self.store.verifier.verify(chunk.key, lane).await?.lost.and(&chunk.blocks).is_empty();
             }
-            if let Body::Inline { .. } | Body::Packed { .. } = body {
-                is_whole = is_whole && self.reader.read_small(ino, body, &(0..u64::MAX)).await.is_ok();
+            if body.is_small() {
+                is_whole = is_whole && self.reader.read_small(&node, body, &(0..u64::MAX)).await.is_ok();
             }
             let mut batch = self.cx.meta.begin();
             if is_whole && self.damage.of(ino) == Some(Damage::Unreadable) {

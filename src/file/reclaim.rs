@@ -1,14 +1,17 @@
-//! Freeing deleted files, and then all other space that is due.
+//! Freeing deleted files and snapshots, and then all other space that is due.
 
 use super::cut::Cutter;
 use super::nodes::Nodes;
+use super::prune::Pruner;
 use super::small_bodies::SmallBodies;
+use super::tree::Tree;
 use crate::disk::Outcome;
 use crate::ids::Ino;
 use crate::meta::{INODES, ORPHANS, XATTRS};
 use crate::store::{Context, Store};
 use parking_lot::Mutex;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 const ORPHANS_PER_ROUND: usize = 8192;
@@ -20,8 +23,12 @@ pub struct Reclaimer {
     nodes: Arc<Nodes>,
     bodies: Arc<SmallBodies>,
     cutter: Arc<Cutter>,
+    tree: Arc<Tree>,
+    pruner: Arc<Pruner>,
     orphans: Mutex<Vec<Ino>>,
     reclaiming: async_lock::Mutex<()>,
+    /// From the start of a round that prunes until its chunk files are gone.
+    is_pruning: AtomicBool,
 }
 
 impl Reclaimer {
@@ -31,6 +38,8 @@ impl Reclaimer {
         nodes: &Arc<Nodes>,
         bodies: &Arc<SmallBodies>,
         cutter: &Arc<Cutter>,
+        tree: &Arc<Tree>,
+        pruner: &Arc<Pruner>,
     ) -> Arc<Self> {
         Arc::new(Self {
             cx: cx.clone(),
@@ -38,8 +47,11 @@ impl Reclaimer {
             nodes: nodes.clone(),
             bodies: bodies.clone(),
             cutter: cutter.clone(),
+            tree: tree.clone(),
+            pruner: pruner.clone(),
             orphans: Default::default(),
             reclaiming: Default::default(),
+            is_pruning: Default::default(),
         })
     }
 
@@ -65,12 +77,19 @@ impl Reclaimer {
         self.cx.repeat(self, |reclaimer| &reclaimer.store.garbage.due, RECLAIM_DELAY, reclaim);
     }
 
+    /// Whether the space of a deleted snapshot has yet to come back.
+    pub fn is_freeing_snapshots(&self) -> bool {
+        self.pruner.has_work() || self.is_pruning.load(SeqCst)
+    }
+
     /// Frees all that is due, or as much as there is time for.
     pub async fn reclaim(self: &Arc<Self>, deadline: Option<Instant>) -> Outcome {
         let _reclaiming = self.reclaiming.lock().await;
         loop {
+            self.is_pruning.store(self.pruner.has_work(), SeqCst);
             let is_done = [
                 self.reap_some().await,
+                self.pruner.prune_some().await,
                 self.bodies.vacate_all().await,
                 self.store.sharing.free_unused().await,
                 self.store.trimmer.trim_all().await,
@@ -79,9 +98,11 @@ impl Reclaimer {
             if is_short {
                 self.store.garbage.due.ring();
             }
-            self.store.garbage.collect(deadline).await?;
-            if is_short || self.orphans.lock().is_empty() || deadline.is_some_and(|deadline| Instant::now() > deadline)
-            {
+            let collected = self.store.garbage.collect(deadline).await;
+            self.is_pruning.store(false, SeqCst);
+            collected?;
+            let has_more = !self.orphans.lock().is_empty() || self.pruner.has_work();
+            if is_short || !has_more || deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 return Ok(());
             }
         }
@@ -108,6 +129,9 @@ impl Reclaimer {
         }
         self.cutter.shrink(&node, 0).await?;
         let has_xattrs = node.read(|inode| inode.xattr_names) > 0;
+        if has_xattrs {
+            self.tree.save_xattrs(&node).await?;
+        }
         let xattrs = if has_xattrs { XATTRS.scan_under(&self.cx.meta, ino).all_keys().await? } else { Vec::new() };
         let mut batch = self.cx.meta.begin();
         xattrs.into_iter().for_each(|key| XATTRS.delete(&mut batch, key));

@@ -2,14 +2,15 @@
 
 use super::cut::Cutter;
 use super::map::ChunkMap;
+use super::map_edit::MapEditor;
 use super::node::{Exclusive, Node};
 use super::publish::Publisher;
 use super::room::Room;
 use super::small::SmallFiles;
 use super::unpublished::Unpublished;
 use super::write::FileWriter;
-use crate::blocks::Run;
-use crate::disk::{Geometry, Lane, Outcome};
+use crate::blocks::{BlockSet, Run};
+use crate::disk::{Geometry, Outcome};
 use crate::ids::{ChunkKey, Ino};
 use crate::io::BLOCK;
 use crate::meta::Body;
@@ -25,6 +26,7 @@ pub struct Shaper {
     store: Arc<Store>,
     unpublished: Arc<Unpublished>,
     map: Arc<ChunkMap>,
+    editor: Arc<MapEditor>,
     publisher: Arc<Publisher>,
     cutter: Arc<Cutter>,
     room: Arc<Room>,
@@ -39,6 +41,7 @@ impl Shaper {
         store: &Arc<Store>,
         unpublished: &Arc<Unpublished>,
         map: &Arc<ChunkMap>,
+        editor: &Arc<MapEditor>,
         publisher: &Arc<Publisher>,
         cutter: &Arc<Cutter>,
         room: &Arc<Room>,
@@ -50,6 +53,7 @@ impl Shaper {
             store: store.clone(),
             unpublished: unpublished.clone(),
             map: map.clone(),
+            editor: editor.clone(),
             publisher: publisher.clone(),
             cutter: cutter.clone(),
             room: room.clone(),
@@ -130,12 +134,8 @@ impl Shaper {
     async fn reserve_span(self: &Arc<Self>, node: &Arc<Node>, index: u64, run: Run) -> Outcome {
         let node = &node.writing().await;
         self.small.move_to_chunks(node).await?;
-        let slot = self.map.slot_to_write(node, index).await?;
-        let (shared, chunk) = (slot.count_shared(run.clone()), slot.own);
-        self.store.reader.prepare(&chunk, Lane::Foreground).await?;
-        let added = self.store.editor.reserve(&chunk, run, &node.placing(self.cx.geometry)).await?;
-        self.unpublished.add_chunk(node, &mut node.state.lock(), &chunk, added.saturating_sub(shared));
-        Ok(())
+        let slot = self.editor.slot_to_write(node, index).await?;
+        self.editor.reserve(node, &slot, &BlockSet::of(run)).await
     }
 
     /// Brings a file's chunks to the number of copies that its inode asks for, by recording the wish for the planner.
@@ -151,9 +151,10 @@ impl Shaper {
         for index in self.map.used_slots(node, 0..u64::MAX, usize::MAX).await? {
             self.cx.meta.admit().await?;
             let slot = self.map.slot(node, index).await?;
+            let edit = self.editor.open(node, slot, &BlockSet::of(0..self.cx.geometry.blocks())).await?;
             let mut batch = self.cx.meta.begin();
-            slot.own.set_wanted(&mut batch, copies);
-            self.map.replace(&mut batch, &slot, slot.clone(), copies);
+            edit.slot.own.set_wanted(&mut batch, copies);
+            self.editor.set_copies(&mut batch, &edit, copies);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Changing a small file, which is held whole in memory until it is packed or outgrows that.
 
-use super::map::ChunkMap;
+use super::map_edit::MapEditor;
 use super::node::{Small, Writing};
 use super::packs::Packer;
 use super::read::FileReader;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub struct SmallFiles {
     cx: Arc<Context>,
     store: Arc<Store>,
-    map: Arc<ChunkMap>,
+    editor: Arc<MapEditor>,
     unpublished: Arc<Unpublished>,
     reader: Arc<FileReader>,
     packer: Arc<Packer>,
@@ -24,7 +24,7 @@ impl SmallFiles {
     pub fn new(
         cx: &Arc<Context>,
         store: &Arc<Store>,
-        map: &Arc<ChunkMap>,
+        editor: &Arc<MapEditor>,
         unpublished: &Arc<Unpublished>,
         reader: &Arc<FileReader>,
         packer: &Arc<Packer>,
@@ -32,7 +32,7 @@ impl SmallFiles {
         Arc::new(Self {
             cx: cx.clone(),
             store: store.clone(),
-            map: map.clone(),
+            editor: editor.clone(),
             unpublished: unpublished.clone(),
             reader: reader.clone(),
             packer: packer.clone(),
@@ -96,7 +96,7 @@ impl SmallFiles {
         let contents = self.small_contents(node).await?;
         let mut first = None;
         if !contents.is_empty() {
-            let chunk = self.map.slot_to_write(node, 0).await?.own;
+            let chunk = self.editor.slot_to_write(node, 0).await?.own;
             self.store.reader.prepare(&chunk, Lane::Foreground).await?;
             let buffer = Buffer::copy_of(&contents);
             let (weight, placing) = (buffer.capacity(), node.placing(self.cx.geometry));

@@ -50,6 +50,15 @@ impl Unpublished {
         files
     }
 
+    /// Whether the records have all that was written, but to files that have failed for good.
+    pub fn is_all_published(&self) -> bool {
+        let files: Vec<_> = self.files.lock().values().map(|(node, _)| node.clone()).collect();
+        files
+            .iter()
+            .map(|node| node.state.lock())
+            .all(|it| it.failure.is_some() || !(it.has_unstored_data() || (it.unlogged && !it.deleted)))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.files.lock().is_empty()
     }

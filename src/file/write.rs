@@ -1,6 +1,7 @@
 //! Writing to a file. A write returns once it is in memory and its disks have promised the room.
 
 use super::map::ChunkMap;
+use super::map_edit::MapEditor;
 use super::node::{Node, Writing};
 use super::read::FileReader;
 use super::room::Room;
@@ -57,6 +58,7 @@ pub struct FileWriter {
     cx: Arc<Context>,
     store: Arc<Store>,
     map: Arc<ChunkMap>,
+    editor: Arc<MapEditor>,
     reader: Arc<FileReader>,
     unpublished: Arc<Unpublished>,
     room: Arc<Room>,
@@ -64,10 +66,12 @@ pub struct FileWriter {
 }
 
 impl FileWriter {
+    #[expect(clippy::too_many_arguments, reason = "they are the parts that it may call")]
     pub fn new(
         cx: &Arc<Context>,
         store: &Arc<Store>,
         map: &Arc<ChunkMap>,
+        editor: &Arc<MapEditor>,
         reader: &Arc<FileReader>,
         unpublished: &Arc<Unpublished>,
         room: &Arc<Room>,
@@ -77,6 +81,7 @@ impl FileWriter {
             cx: cx.clone(),
             store: store.clone(),
             map: map.clone(),
+            editor: editor.clone(),
             reader: reader.clone(),
             unpublished: unpublished.clone(),
             room: room.clone(),
@@ -166,7 +171,7 @@ impl FileWriter {
         let (start, lead) = ((offset % chunk_size) as usize, offset as usize % BLOCK);
         let run = Geometry::covering(&(start..start + len));
         let ready = async {
-            let slot = self.map.slot_to_write(node, offset / chunk_size).await?;
+            let slot = self.editor.slot_to_write(node, offset / chunk_size).await?;
             self.store.reader.prepare(&slot.own, Lane::Foreground).await?;
             for edge in [0..lead, lead + len..buffer.len()].into_iter().filter(|edge| !edge.is_empty()) {
                 let bytes = start - lead + edge.start..start - lead + edge.end;

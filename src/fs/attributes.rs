@@ -26,8 +26,10 @@ pub struct Changes {
 
 impl Fs {
     pub async fn change(&self, ino: Ino, changes: Changes) -> Result<Attributes> {
+        let _pass = self.pass(&[ino]).await?;
         self.pool.meta.admit().await?;
         let node = self.node(ino).await?;
+        self.admit_replacing(node.read(|inode| inode.epochs.inode)).await?;
         let Changes { permissions, uid, gid, size, accessed, modified, is_touch, .. } = changes;
         let is_harmless =
             (permissions, uid, gid, size) == Default::default() && (is_touch || accessed.or(modified).is_none());
@@ -47,6 +49,9 @@ impl Fs {
             }
             None => None,
         };
+        if acl.is_some() {
+            self.pool.files.tree.save_xattrs(&node).await?;
+        }
         let mut batch = self.pool.meta.begin();
         if let Some(acl) = acl.transpose()? {
             XATTRS.put_slice(&mut batch, (ino, acl::ACCESS.into()), &acl);
@@ -64,8 +69,9 @@ impl Fs {
     /// Sets the access time, and no other, if `is_due` says so of the inode and the present.
     pub async fn note_access(&self, ino: Ino, is_due: impl FnOnce(&Inode, Time) -> bool) -> Result {
         let (node, now) = (self.node(ino).await?, Time::now());
-        if node.read(|inode| inode.flags & IMMUTABLE == 0 && is_due(inode, now)) {
+        if ino.snapshot().is_none() && node.read(|inode| inode.flags & IMMUTABLE == 0 && is_due(inode, now)) {
             self.pool.meta.admit().await?;
+            self.admit_replacing(node.read(|inode| inode.epochs.inode)).await?;
             node.update(&mut self.pool.meta.begin(), |inode| inode.accessed = now);
         }
         Ok(())
@@ -73,6 +79,7 @@ impl Fs {
 
     /// A directory keeps the bit, which means something else there.
     pub async fn clear_setgid(&self, ino: Ino) -> Result {
+        let _pass = self.pass(&[ino]).await?;
         self.pool.meta.admit().await?;
         let node = self.node(ino).await?;
         if node.read(|inode| inode.kind) != Kind::Directory {

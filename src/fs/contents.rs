@@ -66,6 +66,8 @@ impl Fs {
         clear_set_ids: bool,
     ) -> Result<usize> {
         range(0, pieces.as_ref().last().map_or(0, Incoming::end))?;
+        self.gate.slow_down().await;
+        let _pass = self.pass(&[ino]).await?;
         let node = self.file(ino).await?;
         begin_change()?;
         self.drop_privileges(&node, clear_set_ids).await?;
@@ -76,12 +78,14 @@ impl Fs {
     pub async fn sync(&self, ino: Ino, data_only: bool) -> Result {
         let node = self.node(ino).await?;
         match node.read(|inode| inode.kind) {
+            _ if ino.snapshot().is_some() => Ok(()),
             Kind::File => Ok(self.pool.files.publisher.sync(&node, data_only).await?),
             _ => Ok(self.pool.meta.flush_all().await?),
         }
     }
 
     pub async fn allocate(&self, ino: Ino, offset: u64, len: u64, how: Allocation, clear_set_ids: bool) -> Result {
+        let _pass = self.pass(&[ino]).await?;
         let (node, range) = (self.file(ino).await?, range(offset, len)?);
         if matches!(how, Allocation::Reserve { .. }) { require_extensible(&node) } else { require_unprotected(&node) }?;
         begin_change()?;
@@ -101,14 +105,18 @@ impl Fs {
 
     /// Returns the bytes copied. Whole chunks are shared, and a hole that lands past the target's end stays a hole.
     pub async fn copy(&self, from: (Ino, u64), to: (Ino, u64), len: u64, clear_set_ids: bool) -> Result<u64> {
+        let pass = self.pass(&[to.0]).await?;
         let (source, target) = (self.file(from.0).await?, self.file(to.0).await?);
         let len = len.min(source.attributes().inode.size.saturating_sub(from.1));
         range(to.1, len)?;
         require_unprotected(&target)?;
         begin_change()?;
         self.drop_privileges(&target, clear_set_ids).await?;
+        drop(pass);
         let (mut done, mut moved) = (0, 0);
         while done < len && moved < LONGEST_COPY {
+            self.gate.slow_down().await;
+            let _pass = self.gate.pass().await;
             match self.copy_step(&source, from.1 + done, &target, to.1 + done, len - done).await {
                 Ok(0) => break,
                 Ok(step) => (done, moved) = (done + step, moved + step.min(COPY_STEP)),

@@ -2,10 +2,10 @@
 
 use super::protection::{require_extensible, require_unprotected};
 use super::{Fs, LONGEST_NAME, LONGEST_TARGET, MOST_LINKS, Result, acl, copies};
-use crate::file::{Attributes, Node};
+use crate::file::{Attributes, Node, SNAPSHOT_FOLDERS};
 use crate::ids::Ino;
 use crate::io::begin_change;
-use crate::meta::{Batch, Entry, Inode, Kind, LISTINGS, Listing, NAMES, Time, XATTRS};
+use crate::meta::{Batch, Entry, Inode, Kind, Listing, Time, XATTRS};
 use bytes::Bytes;
 use rustix::io::Errno;
 use std::sync::Arc;
@@ -47,7 +47,29 @@ impl Fs {
         if name.len() > LONGEST_NAME {
             return Err(Errno::NAMETOOLONG);
         }
-        Ok(NAMES.get(&self.pool.meta, (directory, name.into())).await?)
+        Ok(self.pool.files.tree.entry(directory, name).await?)
+    }
+
+    pub async fn snapshot_folder(&self) -> Result<&'static str> {
+        Ok(self.pool.files.tree.snapshot_folder().await?)
+    }
+
+    /// The folder is there from the first snapshot on, so that a pool without any can take a tree that has its name.
+    async fn is_snapshot_folder(&self, directory: Ino, name: &[u8]) -> Result<bool> {
+        Ok(directory == Ino::ROOT
+            && SNAPSHOT_FOLDERS.iter().any(|folder| folder.as_bytes() == name)
+            && { self.pool.meta.begin().timeline().has_begun() }
+            && Box::pin(self.snapshot_folder()).await?.as_bytes() == name
+            && self.entry(directory, name).await?.is_none())
+    }
+
+    /// For a name that is to be removed, moved or replaced.
+    pub(super) async fn child_to_change(&self, directory: Ino, name: &[u8]) -> Result<Option<(Entry, Arc<Node>)>> {
+        let Some((entry, node)) = self.child(directory, name).await? else {
+            return if self.is_snapshot_folder(directory, name).await? { Err(Errno::ROFS) } else { Ok(None) };
+        };
+        self.admit_replacing(entry.born).await?;
+        Ok(Some((entry, node)))
     }
 
     pub(super) async fn child(&self, directory: Ino, name: &[u8]) -> Result<Option<(Entry, Arc<Node>)>> {
@@ -62,6 +84,7 @@ impl Fs {
             b".." => self.node(directory).await?.read(|inode| inode.parent),
             _ => match self.entry(directory, name).await? {
                 Some(entry) => entry.ino,
+                None if self.is_snapshot_folder(directory, name).await? => Ino::SNAPSHOTS,
                 None => return Ok(None),
             },
         };
@@ -75,16 +98,19 @@ impl Fs {
         let (parent, last) = self.node(directory).await?.read(|inode| (inode.parent, inode.last_position));
         let dots = [(1, directory, "."), (2, parent, "..")].into_iter().filter(|(position, ..)| *position > after);
         let mut entries: Vec<_> = dots
-            .map(|(position, ino, name)| (position, Listing { ino, kind: Kind::Directory, name: name.into() }))
+            .map(|(position, ino, name)| {
+                (position, Listing { ino, kind: Kind::Directory, name: name.into(), born: Default::default() })
+            })
             .collect();
         if after < last {
-            entries.extend(self.pool.meta.listings(directory, after, most).await?);
+            entries.extend(self.pool.files.tree.listings(directory, after, most).await?);
         }
         Ok(entries)
     }
 
     /// Makes an inode. Without a name, it lasts only until it is forgotten or linked.
     pub async fn make(&self, directory: Ino, name: Option<&[u8]>, new: NewNode) -> Result<Attributes> {
+        let _pass = self.pass(&[directory]).await?;
         self.admit_growth().await?;
         if new.target.len() > LONGEST_TARGET {
             return Err(Errno::NAMETOOLONG);
@@ -114,6 +140,9 @@ impl Fs {
 
         begin_change()?;
         let mut batch = self.pool.meta.begin();
+        if batch.counters().last_ino >= Ino::LAST {
+            return Err(Errno::NOSPC);
+        }
         // The directory's number may have changed, and been passed down, since it was read above.
         inode.copies = parent.read(|parent| parent.copies);
         let node = self.pool.files.nodes.create(&mut batch, inode, &new.target);
@@ -129,6 +158,7 @@ impl Fs {
     }
 
     pub async fn link(&self, ino: Ino, directory: Ino, name: &[u8]) -> Result<Attributes> {
+        let _pass = self.pass(&[ino, directory]).await?;
         self.admit_growth().await?;
         let (node, parent) = (self.node(ino).await?, self.directory(directory).await?);
         require_unprotected(&node).and(require_extensible(&parent))?;
@@ -157,14 +187,15 @@ impl Fs {
 
     /// `unlink`, or with `is_directory`, `rmdir`.
     pub async fn remove(&self, directory: Ino, name: &[u8], is_directory: bool) -> Result {
+        let _pass = self.pass(&[directory]).await?;
         self.pool.meta.admit().await?;
         let parent = self.directory(directory).await?;
-        let (entry, node) = self.child(directory, name).await?.ok_or(Errno::NOENT)?;
+        let (entry, node) = self.child_to_change(directory, name).await?.ok_or(Errno::NOENT)?;
         require_unprotected(&parent).and(require_unprotected(&node))?;
         require_removable(&node, is_directory)?;
         begin_change()?;
         let (mut batch, now) = (self.pool.meta.begin(), Time::now());
-        detach(&mut batch, &parent, name, &node, entry.position, now);
+        parent.detach(&mut batch, name, entry, &node, now);
         self.drop_link(&mut batch, &node, now);
         Ok(())
     }
@@ -205,14 +236,4 @@ pub(super) fn require_removable(node: &Node, as_directory: bool) -> Result {
         ((true, 1..), true) => Err(Errno::NOTEMPTY),
         _ => Ok(()),
     }
-}
-
-pub(super) fn detach(batch: &mut Batch<'_>, parent: &Node, name: &[u8], node: &Node, position: u64, now: Time) {
-    let is_directory = node.read(|inode| inode.kind == Kind::Directory);
-    parent.update(batch, |parent| {
-        (parent.size, parent.modified, parent.changed) = (parent.size.saturating_sub(1), now, now);
-        parent.links = parent.links.saturating_sub(is_directory.into());
-    });
-    NAMES.delete(batch, (parent.ino, name.into()));
-    LISTINGS.delete(batch, (parent.ino, position));
 }

@@ -29,6 +29,7 @@ impl Fs {
     pub async fn require_writable(&self, ino: Ino, offset: u64, appends: bool) -> Result {
         let node = self.node(ino).await?;
         match node.read(|inode| inode.flags) & (IMMUTABLE | APPEND_ONLY) {
+            _ if ino.snapshot().is_some() => Err(Errno::ROFS),
             0 => Ok(()),
             APPEND_ONLY if appends && offset >= node.attributes().inode.size => Ok(()),
             _ => Err(Errno::PERM),
@@ -39,8 +40,10 @@ impl Fs {
         if flags & !(IMMUTABLE | APPEND_ONLY) != 0 {
             return Err(Errno::OPNOTSUPP);
         }
+        let _pass = self.pass(&[ino]).await?;
         self.pool.meta.admit().await?;
         let node = self.node(ino).await?;
+        self.admit_replacing(node.read(|inode| inode.epochs.inode)).await?;
         begin_change()?;
         node.update(&mut self.pool.meta.begin(), |inode| (inode.flags, inode.changed) = (flags, Time::now()));
         Ok(())

@@ -1,6 +1,6 @@
 //! Renaming, in all its forms. Each is one batch.
 
-use super::names::{detach, inherit, require_removable};
+use super::names::{inherit, require_removable};
 use super::protection::{require_extensible, require_unprotected};
 use super::{Caller, Fs, NewNode, Result, copies};
 use crate::ids::Ino;
@@ -23,10 +23,11 @@ impl Fs {
 
     /// Returns the directories that have another parent now.
     pub async fn rename_noting_moves(&self, from: (Ino, &[u8]), to: (Ino, &[u8]), how: Rename) -> Result<Vec<Ino>> {
+        let _pass = self.pass(&[from.0, to.0]).await?;
         self.pool.meta.admit().await?;
         let (old_parent, new_parent) = (self.directory(from.0).await?, self.directory(to.0).await?);
-        let (entry, node) = self.child(from.0, from.1).await?.ok_or(Errno::NOENT)?;
-        let target = self.child(to.0, to.1).await?;
+        let (entry, node) = self.child_to_change(from.0, from.1).await?.ok_or(Errno::NOENT)?;
+        let target = self.child_to_change(to.0, to.1).await?;
         require_extensible(&new_parent).and(require_unprotected(&old_parent)).and(require_unprotected(&node))?;
         if let Some((_, other)) = &target {
             require_unprotected(&new_parent).and(require_unprotected(other))?;
@@ -48,9 +49,9 @@ impl Fs {
 
         begin_change()?;
         let (mut batch, now) = (self.pool.meta.begin(), Time::now());
-        detach(&mut batch, &old_parent, from.1, &node, entry.position, now);
+        old_parent.detach(&mut batch, from.1, entry, &node, now);
         if let Some((other_entry, other)) = &target {
-            detach(&mut batch, &new_parent, to.1, other, other_entry.position, now);
+            new_parent.detach(&mut batch, to.1, *other_entry, other, now);
             match how.exchange {
                 true => old_parent.attach(&mut batch, from.1, other, Some(entry.position), now),
                 false => self.drop_link(&mut batch, other, now),

@@ -24,10 +24,7 @@ pub struct XattrWrite {
 
 impl Fs {
     pub(super) async fn xattr_of(&self, node: &Node, name: &[u8]) -> Result<Option<Bytes>> {
-        match node.read(|inode| inode.xattr_names) {
-            0 => Ok(None),
-            _ => Ok(XATTRS.get(&self.pool.meta, (node.ino, name.into())).await?),
-        }
+        Ok(self.pool.files.tree.xattr(node, name).await?)
     }
 
     pub async fn xattr(&self, ino: Ino, name: &[u8]) -> Result<Bytes> {
@@ -43,11 +40,8 @@ impl Fs {
 
     /// The names, each ended by a zero. Only root is told of `trusted.` ones.
     pub async fn xattr_names(&self, ino: Ino, is_root: impl FnOnce() -> bool) -> Result<Vec<u8>> {
-        if self.node(ino).await?.read(|inode| inode.xattr_names) == 0 {
-            return Ok(Vec::new());
-        }
-        let keys = XATTRS.scan_under(&self.pool.meta, ino).all_keys().await?;
-        let mut names: Vec<_> = keys.iter().map(|(_, name)| [name, &[0][..]].concat()).collect();
+        let xattrs = self.pool.files.tree.xattrs(&*self.node(ino).await?).await?;
+        let mut names: Vec<_> = xattrs.iter().map(|(name, _)| [name, &[0][..]].concat()).collect();
         let is_trusted = |name: &Vec<u8>| name.starts_with(b"trusted.");
         if names.iter().any(is_trusted) && !is_root() {
             names.retain(|name| !is_trusted(name));
@@ -57,6 +51,7 @@ impl Fs {
 
     /// Sets an attribute, or with no value, removes it.
     pub async fn set_xattr(&self, ino: Ino, name: &[u8], value: Option<&[u8]>, how: XattrWrite) -> Result {
+        let _pass = self.pass(&[ino]).await?;
         require_unprotected(&*self.node(ino).await?)?;
         self.store_xattr(ino, name, value, how).await
     }
@@ -88,7 +83,9 @@ impl Fs {
         if names > LONGEST_LIST {
             return Err(Errno::NOSPC);
         }
+        self.admit_replacing(node.read(|inode| inode.epochs.xattrs)).await?;
         begin_change()?;
+        self.pool.files.tree.save_xattrs(&node).await?;
         let (mut batch, key) = (self.pool.meta.begin(), (ino, name.into()));
         match value {
             Some(value) => XATTRS.put_slice(&mut batch, key, value),

@@ -108,7 +108,8 @@ mod tests {
 
     #[test]
     fn a_listing_that_fills_its_last_page_or_was_not_followed_is_told_apart() {
-        let entry = |offset| (offset, Listing { ino: Ino(2), kind: Kind::File, name: "name".into() });
+        let entry =
+            |offset| (offset, Listing { ino: Ino(2), kind: Kind::File, name: "name".into(), born: Default::default() });
         let (fills, entries) = (Fills::default(), Vec::from_iter((1..=300).map(entry)));
         let ends_full = |offset| !fills.advance(Ino(1), 0, &entries, 4096) && fills.advance(Ino(1), offset, &[], 4096);
         assert_eq!([127, 128, 129, 256, 999].map(ends_full), [false, true, false, true, true]);

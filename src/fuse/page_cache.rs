@@ -2,12 +2,15 @@
 
 use crate::ids::Ino;
 use crate::io::{self, Workers, until};
+use bytes::Bytes;
 use event_listener::Event;
 use fuser::{INodeNo, Notifier};
 use futures_channel::oneshot;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -61,6 +64,15 @@ impl PageCache {
         self.workers
             .compute(move || _ = ranges.into_iter().try_for_each(|(ino, range)| evict(&notifier, ino, range)))
             .await;
+    }
+
+    /// It waits for the requests that are under way in these directories.
+    pub async fn forget_names(&self, names: Vec<(Ino, Bytes)>) {
+        let notifier = self.notifier.clone();
+        let forget = move |(directory, name): (Ino, Bytes)| {
+            _ = notifier.inval_entry(INodeNo(directory.0), OsStr::from_bytes(&name))
+        };
+        self.workers.compute(move || names.into_iter().for_each(forget)).await;
     }
 
     /// It waits for nothing.

@@ -38,7 +38,7 @@ pub struct Call {
 }
 
 pub struct Server {
-    pub fs: Fs,
+    pub fs: Arc<Fs>,
     pub traffic: Mutex<Traffic>,
     pub interrupts: Interrupts,
     pub holes: CachedHoles,
@@ -58,7 +58,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(fs: Fs, flags: Flags) -> Arc<Server> {
+    pub fn new(fs: Arc<Fs>, flags: Flags) -> Arc<Server> {
         Arc::new(Server {
             fs,
             traffic: Mutex::default(),

@@ -11,6 +11,7 @@ use crate::fs::Fs;
 use crate::ids::Ino;
 use crate::io::{self, Latch};
 use crate::report::Traffic;
+use crate::snapshots::Kernel;
 use fuser::{Config, InitFlags, KernelConfig, Session, SessionACL};
 use parking_lot::Mutex;
 use rustix::mount::MountFlags;
@@ -98,7 +99,7 @@ pub fn negotiate(config: &mut KernelConfig, flags: Flags) -> Terms {
 
 impl Mount {
     /// Returns once the mount serves.
-    pub fn new(fs: Fs, mountpoint: &Path, options: &MountOptions) -> std::io::Result<Mount> {
+    pub fn new(fs: Arc<Fs>, mountpoint: &Path, options: &MountOptions) -> std::io::Result<Mount> {
         let namespace = File::open("/proc/self/ns/mnt").ok();
         let (server, ending) = (Server::new(fs, options.flags), Arc::new(Ending::default()));
         let requests = Requests { server: server.clone(), ending: ending.clone(), terms: Terms::default() };
@@ -157,6 +158,10 @@ impl Mount {
     pub fn observe(&self, device: Device, flags: Option<Flags>) {
         self.server.device.get_or_init(|| device);
         flags.inspect(|flags| self.server.set_flags(*flags));
+    }
+
+    pub fn kernel(&self) -> Arc<dyn Kernel> {
+        self.server.clone()
     }
 
     pub fn flags(&self) -> Flags {

@@ -25,9 +25,7 @@ pub async fn sync_everything(pool: &Arc<Pool>, cache: &PageCache, device: Option
     }
     let timeout = pool.members.shared.settings().timeout;
     let sync = async {
-        let mapped = io::within(timeout, sync_mappings(cache, device)).await.unwrap_or(Ok(()));
-        // For mappings that have just gone, or that belong to processes out of sight. One may be dirtied without end.
-        cache.await_quiet(timeout / 4).await;
+        let mapped = take_dirty_pages(cache, device, timeout).await;
         loop {
             match pool.files.publisher.sync_all().await {
                 // The other disks may be far from done, and this one may yet answer.
@@ -37,6 +35,14 @@ pub async fn sync_everything(pool: &Arc<Pool>, cache: &PageCache, device: Option
         }
     };
     io::either(sync, held_up(pool, timeout)).await.unwrap_or(Err(Fault::Hung))
+}
+
+/// Has the kernel write to the pool what was stored through mappings.
+pub async fn take_dirty_pages(cache: &PageCache, device: Option<Device>, timeout: Duration) -> Outcome {
+    let mapped = io::within(timeout, sync_mappings(cache, device)).await.unwrap_or(Ok(()));
+    // For mappings that have just gone, or that belong to processes out of sight. One may be dirtied without end.
+    cache.await_quiet(timeout / 4).await;
+    mapped
 }
 
 async fn sync_mappings(cache: &PageCache, device: Option<Device>) -> Outcome {

@@ -67,6 +67,10 @@ impl Backlog {
             (WorkKind::Repair, is_repairing || has_wrong_count),
             (WorkKind::Removal, is_removing),
             (WorkKind::Rebalance, roster.exact_round || members.roster().exact_round || moves_replica),
+            (
+                WorkKind::Cleanup,
+                pool.files.reclaimer.is_freeing_snapshots() || (pool.files.merger.is_busy() && !roster.paused),
+            ),
         ];
         let due = due.into_iter().filter(|(_, is_due)| *is_due && !pool.is_read_only());
         let mut work: BTreeMap<_, _> = due.map(|(kind, _)| (kind, Work { kind, ..Work::default() })).collect();
@@ -80,7 +84,10 @@ impl Backlog {
         }));
         for work in work.values_mut().filter(|work| work.kind != WorkKind::Scrub) {
             work.stuck = match work.kind {
-                _ if roster.paused => Some("background work is paused; run `keelfs resume POOL`".into()),
+                // Freeing is never paused.
+                kind if roster.paused && kind != WorkKind::Cleanup => {
+                    Some("background work is paused; run `keelfs resume POOL`".into())
+                }
                 _ if let Some(fault) = pool.meta.failure() => {
                     Some(format!("no disk can take the metadata: {fault}; mend the disks and mount the pool again"))
                 }

@@ -191,6 +191,7 @@ impl State {
                 &[Job::Mover, Job::Recovery]
             }
             WorkKind::Removal | WorkKind::Rebalance => &[Job::Mover],
+            WorkKind::Cleanup => &[],
             WorkKind::Scrub => &[Job::Scrub],
         };
         let mut failures = jobs.iter().filter_map(|job| self.failures.get(job));

@@ -14,13 +14,14 @@ pub enum Job {
     Recovery,
     Recopy,
     Mover,
+    Merge,
     Scrub,
     Lookout,
 }
 
 impl Job {
-    pub const ALL: [Job; 7] =
-        [Job::Keeper, Job::Replicas, Job::Recovery, Job::Recopy, Job::Mover, Job::Scrub, Job::Lookout];
+    pub const ALL: [Job; 8] =
+        [Job::Keeper, Job::Replicas, Job::Recovery, Job::Recopy, Job::Mover, Job::Merge, Job::Scrub, Job::Lookout];
 }
 
 /// A bell for each job. Ringing it has the job take a step.

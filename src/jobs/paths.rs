@@ -32,14 +32,18 @@ async fn find_names(pool: &Pool, files: &[Ino], names: &mut BTreeMap<Ino, Name>)
             if ino == Ino::ROOT || names.contains_key(&ino) {
                 continue;
             }
+            if ino == Ino::SNAPSHOTS {
+                names.insert(ino, (Ino::ROOT, pool.files.tree.snapshot_folder().await?.into()));
+                continue;
+            }
             let Ok(node) = pool.files.nodes.get(ino).await else { continue };
             let (parent, position, links) = node.read(|inode| (inode.parent, inode.position, inode.links));
-            match LISTINGS.get(&pool.meta, (parent, position)).await? {
-                Some(listing) if listing.ino == ino => {
+            match pool.files.tree.listings(parent, position.saturating_sub(1), 1).await?.pop() {
+                Some((_, listing)) if listing.ino == ino => {
                     names.insert(ino, (parent, listing.name));
                     wanted.push(parent);
                 }
-                _ if links > 0 => drop(unnamed.insert(ino)),
+                _ if links > 0 && ino.snapshot().is_none() => drop(unnamed.insert(ino)),
                 _ => {}
             }
         }

@@ -3,12 +3,14 @@
 use super::records::{ChunkRecord, Counters};
 use super::state::Live;
 use super::tables::{CHUNKS, CLASS_INDEX, COUNTERS, TALLIES};
-use super::{Key, Lost, Meta};
+use super::{Key, Lost, Meta, Timeline};
 use crate::ids::ChunkKey;
+use crate::io::BLOCK;
 use crate::plan::{Class, Tally};
 use bytes::Bytes;
 use parking_lot::MutexGuard;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// The frame that must be durable for some change to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,9 +58,33 @@ impl Batch<'_> {
         outcome
     }
 
+    pub fn counters(&self) -> &Counters {
+        &self.live.counters
+    }
+
+    pub fn timeline(&self) -> &Arc<Timeline> {
+        &self.live.timeline
+    }
+
+    /// The caller keeps the table of snapshots in step.
+    pub fn set_timeline(&mut self, timeline: Timeline) {
+        self.live.timeline = Arc::new(timeline);
+    }
+
+    /// Something that only snapshots use has gone from `old` bytes to `new`.
+    pub fn recount_held(&mut self, old: u64, new: u64) {
+        if old != new {
+            self.count(|counters| {
+                counters.history.held = counters.history.held.saturating_add(new).saturating_sub(old)
+            });
+        }
+    }
+
     /// Replaces a chunk's record, and keeps the census and the index of classes in step.
     pub fn set_chunk(&mut self, key: ChunkKey, old: Option<&ChunkRecord>, new: Option<&ChunkRecord>) {
         CHUNKS.set(self, key, new);
+        let held = |record: Option<&ChunkRecord>| record.map_or(0, |record| u64::from(record.held) * BLOCK as u64);
+        self.recount_held(held(old), held(new));
         let [old, new] =
             [old, new].map(|record| record.map(|record| (record.class(), record.footprint(self.meta.geometry))));
         if old == new {

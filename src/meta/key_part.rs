@@ -1,7 +1,7 @@
 //! The types that keys are made of. Numbers are big-endian, so rows sort by their parts from left to right.
 
 use super::Key;
-use crate::ids::{ChunkKey, DiskId, Ino, SlotId};
+use crate::ids::{ChunkKey, DiskId, Epoch, Ino, SlotId};
 use crate::plan::Class;
 use smallvec::SmallVec;
 use std::ops::Deref;
@@ -47,6 +47,32 @@ impl KeyPart for Name {
 
     fn take_from(bytes: &mut &[u8]) -> Option<Name> {
         Some(std::mem::take(bytes).into())
+    }
+}
+
+/// A directory entry's name, ended by a zero so that other parts can follow it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EndedName(pub Name);
+
+impl KeyPart for EndedName {
+    fn append_to(&self, key: Key) -> Key {
+        key.bytes(&self.0).bytes(&[0])
+    }
+
+    fn take_from(bytes: &mut &[u8]) -> Option<EndedName> {
+        let (name, rest) = bytes.split_at(bytes.iter().position(|byte| *byte == 0)?);
+        *bytes = &rest[1..];
+        Some(EndedName(name.into()))
+    }
+}
+
+impl KeyPart for Epoch {
+    fn append_to(&self, key: Key) -> Key {
+        key.bytes(&self.0.to_be_bytes())
+    }
+
+    fn take_from(bytes: &mut &[u8]) -> Option<Epoch> {
+        take_array(bytes).map(u32::from_be_bytes).map(Epoch)
     }
 }
 

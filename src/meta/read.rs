@@ -3,13 +3,11 @@
 use super::lost::Gap;
 use super::overlay::Slice;
 use super::pages::{catch_read_errors, without_waiting};
-use super::records::Listing;
 use super::replica::Replica;
-use super::tables::{GAPS, LISTINGS};
+use super::tables::GAPS;
 use super::view::View;
 use super::{Key, Meta};
 use crate::disk::{Condition, Fault, Lane, Outcome, on_any};
-use crate::ids::Ino;
 use bytes::Bytes;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -45,12 +43,6 @@ impl Meta {
         let mut rows = self.scan(Key::default()).surviving().in_lane(lane);
         while rows.next().await?.is_some() {}
         Ok(())
-    }
-
-    /// Up to `most` of a directory's entries after a position, each with its own.
-    pub async fn listings(&self, directory: Ino, after: u64, most: usize) -> Outcome<Vec<(u64, Listing)>> {
-        let rows = LISTINGS.scan_under(self, directory).starting_after((directory, after)).take(most).await?;
-        Ok(rows.into_iter().map(|((_, position), listing)| (position, listing)).collect())
     }
 
     /// Reads from the stores: at once if the pages are in memory and someone is waiting, else on a pool thread.

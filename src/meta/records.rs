@@ -2,9 +2,10 @@
 //!
 //! A record's length is its version: a new field goes last, and is read with [`or_default`].
 
-use crate::blocks::BlockSet;
+use super::shares::Shares;
+use crate::blocks::{BlockSet, Run};
 use crate::disk::{Fault, Geometry, Outcome};
-use crate::ids::{ChunkKey, DiskId, Ino, Serial};
+use crate::ids::{ChunkKey, DiskId, Epoch, Ino, Serial};
 use crate::plan::{Class, DiskSet};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -89,6 +90,26 @@ pub enum Body {
 }
 
 impl Body {
+    pub(super) fn is_valid(self, geometry: Geometry) -> bool {
+        match self {
+            Body::Empty | Body::Chunks { .. } => true,
+            Body::Inline { len } => len as usize <= geometry.small_file(),
+            Body::Packed { first, blocks, len, .. } => {
+                len as usize <= geometry.small_file() && first.saturating_add(blocks) <= geometry.blocks()
+            }
+        }
+    }
+
+    pub fn is_small(self) -> bool {
+        matches!(self, Body::Inline { .. } | Body::Packed { .. })
+    }
+
+    /// For a packed file, its pack and its blocks there.
+    pub fn place_in_pack(self) -> Option<(ChunkKey, Run)> {
+        let Body::Packed { pack, first, blocks, .. } = self else { return None };
+        Some((ChunkKey { ino: Ino::PACKS, index: pack }, first..first + blocks))
+    }
+
     /// `None` for a file that is not in chunks.
     pub fn chunk_blocks(self) -> Option<u64> {
         if let Body::Chunks { blocks } = self { Some(blocks) } else { None }
@@ -123,9 +144,21 @@ pub struct Inode {
     /// As `chattr` sets them, with the kernel's `FS_*_FL` values.
     #[serde(deserialize_with = "or_default")]
     pub flags: u32,
-    /// It has been the source or the target of a clone, so its slots may have a [`Mapping`].
+    /// Some of its chunks have been shared, with a clone or a snapshot, so its slots may have a [`Mapping`].
     #[serde(deserialize_with = "or_default")]
     pub is_mapped: bool,
+    #[serde(deserialize_with = "or_default")]
+    pub epochs: Epochs,
+}
+
+/// When each part of an inode was last written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Epochs {
+    /// For an inode with no name, when it lost its last.
+    pub inode: Epoch,
+    /// Of a small file's contents.
+    pub body: Epoch,
+    pub xattrs: Epoch,
 }
 
 impl Inode {
@@ -137,14 +170,7 @@ impl Inode {
 
     /// Whether its lengths are ones that a pool can have written. Others must not size a buffer.
     pub fn is_valid(&self, geometry: Geometry) -> bool {
-        let fits = match self.body {
-            Body::Empty | Body::Chunks { .. } => true,
-            Body::Inline { len } => len as usize <= geometry.small_file(),
-            Body::Packed { first, blocks, len, .. } => {
-                len as usize <= geometry.small_file() && first.saturating_add(blocks) <= geometry.blocks()
-            }
-        };
-        fits && i64::try_from(self.size).is_ok()
+        self.body.is_valid(geometry) && i64::try_from(self.size).is_ok()
     }
 }
 
@@ -152,6 +178,8 @@ impl Inode {
 pub struct Entry {
     pub ino: Ino,
     pub position: u64,
+    #[serde(deserialize_with = "or_default")]
+    pub born: Epoch,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,10 +187,20 @@ pub struct Listing {
     pub ino: Ino,
     pub kind: Kind,
     pub name: Bytes,
+    #[serde(deserialize_with = "or_default")]
+    pub born: Epoch,
 }
 
 impl Listing {
     pub const LONGEST_NAME: usize = 255;
+
+    pub fn of(entry: Entry, kind: Kind, name: &[u8]) -> Listing {
+        Listing { ino: entry.ino, kind, name: Bytes::copy_from_slice(name), born: entry.born }
+    }
+
+    pub fn entry(&self, position: u64) -> Entry {
+        Entry { ino: self.ino, position, born: self.born }
+    }
 
     pub fn is_valid(&self) -> bool {
         (1..=Listing::LONGEST_NAME).contains(&self.name.len())
@@ -198,6 +236,12 @@ pub struct ChunkRecord {
     /// For a chunk that is frozen because it has been shared, how many [`Reference`]s it has.
     #[serde(deserialize_with = "or_default")]
     pub references: Option<u32>,
+    /// When it got its first blocks. Until it is frozen, no snapshot was taken between that and its last write.
+    #[serde(deserialize_with = "or_default")]
+    pub born: Epoch,
+    /// How many of its blocks only snapshots use.
+    #[serde(deserialize_with = "or_default")]
+    pub held: u32,
 }
 
 /// Where a slot's blocks are, if not simply in the chunk of generation 0 that is named after it.
@@ -205,8 +249,7 @@ pub struct ChunkRecord {
 pub struct Mapping {
     /// Of the slot's own chunk, which takes all its writes.
     pub generation: u16,
-    /// Frozen chunks, and the blocks that the slot has from each. No two give it the same block.
-    pub shares: Vec<(ChunkKey, BlockSet)>,
+    pub shares: Shares,
 }
 
 /// One slot's use of a frozen chunk.
@@ -228,12 +271,13 @@ impl ChunkRecord {
         Class { disks, wanted: self.wanted }
     }
 
-    pub fn occupied(&self) -> u32 {
-        self.blocks.clone().with(&self.reserved).count()
+    /// The blocks that are written or reserved.
+    pub fn occupied(&self) -> BlockSet {
+        self.blocks.clone().with(&self.reserved)
     }
 
     pub fn footprint(&self, geometry: Geometry) -> u64 {
-        geometry.footprint(self.occupied())
+        geometry.footprint(self.occupied().count())
     }
 }
 
@@ -243,6 +287,19 @@ pub struct Counters {
     pub inodes: u64,
     /// No chunk was verified before this, in seconds since 1970.
     pub oldest_verified: u64,
+    #[serde(deserialize_with = "or_default")]
+    pub history: HistoryCounters,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HistoryCounters {
+    pub epoch: Epoch,
+    /// No inode with a name has been written in this epoch.
+    pub is_unchanged: bool,
+    /// The bytes that only snapshots use, one copy counted.
+    pub held: u64,
+    /// A restore has given some blocks of a pack a second live owner, so live owners may have references.
+    pub has_shared_packs: bool,
 }
 
 #[cfg(test)]
@@ -254,8 +311,8 @@ mod tests {
         let inode = Inode { flags: 0x10, ..Inode::born_now() };
         let bytes = encode(&inode);
         assert_eq!(decode(&bytes), Ok(inode.clone()));
-        assert_eq!(decode(&bytes[..bytes.len() - 2]), Ok(Inode { flags: 0, ..inode }));
-        assert_eq!(decode::<Inode>(&bytes[..bytes.len() - 3]), Err(Fault::Corrupt));
+        assert_eq!(decode(&bytes[..bytes.len() - 5]), Ok(Inode { flags: 0, ..inode }));
+        assert_eq!(decode::<Inode>(&bytes[..bytes.len() - 6]), Err(Fault::Corrupt));
     }
 
     #[test]

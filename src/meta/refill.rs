@@ -121,7 +121,7 @@ impl<'a> Refill<'a> {
             _ if is_in(INODES.prefix()) && decode::<Inode>(value)?.kind == Kind::File => {
                 Verdict::TakeInDoubt(INODES.parse_key(key)?)
             }
-            _ if is_in(DATA.prefix()) => Verdict::TakeInDoubt(DATA.parse_key(key)?),
+            _ if is_in(DATA.prefix()) => Verdict::TakeInDoubt(DATA.parse_key(key)?.ino),
             _ if is_in(MAPS.prefix()) && REFERENCES.may_have_lost_rows(&self.lost) => {
                 Verdict::TakeInDoubt(MAPS.parse_key(key)?.ino)
             }

@@ -23,6 +23,7 @@ pub(super) struct Live {
     /// The number of the last frame that was cut.
     pub frame: u64,
     pub counters: Counters,
+    pub timeline: Arc<super::Timeline>,
     pub census: BTreeMap<Class, Tally>,
     pub replicas: Arc<[Arc<Replica>]>,
     /// No replica could take a commit. Nothing more is accepted, since nothing more could be kept.

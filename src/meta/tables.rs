@@ -1,13 +1,15 @@
 //! Every kind of row, in the order of their prefixes. Prefixes, key types and value types are part of the format.
 
-use super::key_part::Name;
+use super::history::{BodyId, Death, SavedXattrs, Snapshot, User, Versioned};
+use super::key_part::{EndedName, Name};
 use super::lost::Gap;
 use super::records::{ChunkRecord, Counters, Damage, Entry, Inode, Listing, Mapping, Reference, decode, encode};
+use super::shares::Shares;
 use super::store::Applied;
 use super::table::Table;
 use crate::disk::ErrorCounts;
 use crate::events::Event;
-use crate::ids::{ChunkKey, DiskId, Ino, Serial, SlotId};
+use crate::ids::{ChunkKey, DiskId, Epoch, Ino, Serial, SlotId};
 use crate::plan::Class;
 use bytes::Bytes;
 
@@ -23,7 +25,7 @@ pub static CHUNKS: Table<ChunkKey, ChunkRecord> =
     Table::new(b"C").valid_if(|_, record, geometry| ChunkRecord::is_valid(record, geometry));
 
 /// The bytes of a tiny file, or a link's target.
-pub static DATA: Table<Ino, Bytes> =
+pub static DATA: Table<BodyId, Bytes> =
     Table::bytes(b"D").valid_if(|_, bytes, geometry| bytes.len() <= geometry.small_file());
 
 /// Each disk's errors since they were last cleared.
@@ -39,10 +41,13 @@ pub static FREED: Table<(u64, u32), u32> = Table::new(b"F")
 pub(super) static COUNTERS: Table<(), Counters> = Table::new(b"G");
 
 /// The slots that use frozen chunks, or whose own chunk is not of generation 0.
-pub static MAPS: Table<SlotId, Mapping> = Table::new(b"H")
-    .valid_if(|_, mapping: &Mapping, geometry| mapping.shares.iter().all(|(_, it)| it.end() <= geometry.blocks()));
+pub static MAPS: Table<SlotId, Mapping> =
+    Table::new(b"H").valid_if(|_, mapping: &Mapping, geometry| mapping.shares.is_valid(geometry));
 
 pub static INODES: Table<Ino, Inode> = Table::new(b"I").valid_if(|_, inode, geometry| Inode::is_valid(inode, geometry));
+
+/// Slots whose blocks are scattered over several chunks.
+pub static MERGES: Table<SlotId, ()> = Table::new(b"J");
 
 /// The chunks of each class → the bytes of one copy.
 pub static CLASS_INDEX: Table<(Class, ChunkKey), u64> = Table::new(b"K");
@@ -68,12 +73,34 @@ pub static RELEASED: Table<ChunkKey, ()> = Table::new(b"Q");
 /// Chunks whose files hold blocks that the record no longer lists.
 pub static TRIMS: Table<ChunkKey, ()> = Table::new(b"R");
 
-/// The other way round from [`MAPS`]: the slots that use each frozen chunk.
-pub static REFERENCES: Table<(ChunkKey, SlotId), Reference> =
+/// The other way round from [`MAPS`] and [`SAVED_SLOTS`]: who uses each frozen chunk. A pack has references only for the
+/// files that are kept for snapshots, or were restored from one.
+pub static REFERENCES: Table<(ChunkKey, User), Reference> =
     Table::new(b"S").valid_if(|_, reference: &Reference, geometry| reference.blocks.end() <= geometry.blocks());
 
 /// The number of chunks in each class, and the bytes of one copy of each.
 pub(super) static TALLIES: Table<Class, (u64, u64)> = Table::new(b"T");
+
+pub static SNAPSHOTS: Table<Epoch, Snapshot> = Table::new(b"U");
+
+/// All versions that are kept for snapshots, by the epoch in which they died. That epoch ends the key of each in its
+/// own table, below.
+pub static DEATHS: Table<(Epoch, Versioned), Death> =
+    Table::new(b"Vd").valid_if(|_, death: &Death, geometry| death.body.is_valid(geometry));
+
+pub static SAVED_INODES: Table<(Ino, Epoch), Inode> =
+    Table::new(b"Vi").valid_if(|_, inode, geometry| Inode::is_valid(inode, geometry));
+
+pub static SAVED_LISTINGS: Table<(Ino, (u64, Epoch)), Listing> =
+    Table::new(b"Vl").valid_if(|_, listing, _| Listing::is_valid(listing));
+
+pub static SAVED_NAMES: Table<((Ino, EndedName), Epoch), Entry> = Table::new(b"Vn");
+
+/// The blocks that each slot gave up in each epoch.
+pub static SAVED_SLOTS: Table<(SlotId, Epoch), Shares> =
+    Table::new(b"Vs").valid_if(|_, shares, geometry| Shares::is_valid(shares, geometry));
+
+pub static SAVED_XATTRS: Table<(Ino, Epoch), SavedXattrs> = Table::new(b"Vx");
 
 /// Inodes whose number of copies has yet to reach their chunks, or what lies below them.
 pub static RECOPY: Table<Ino, ()> = Table::new(b"W").ending_at(RECOPY_LINKED_PREFIX);
@@ -114,6 +141,7 @@ mod tests {
         let (chunk, [two, three]) = (ChunkKey { ino: Ino(2), index: 3 }, [2, 3].map(number));
         let class = Class { disks: [DiskId(1), DiskId(258)].into_iter().collect(), wanted: 3 };
         assert_stored_as(&CHUNKS, chunk, &[b"C", &two, &three]);
+        assert_stored_as(&DATA, BodyId { ino: Ino(2), born: Epoch(0) }, &[b"D", &two]);
         assert_stored_as(&ERROR_COUNTS, DiskId(2), &[b"Ec", &two]);
         assert_stored_as(&FREED, (2, 3), &[b"F", &two, &three]);
         assert_stored_as(&CLASS_INDEX, (class, chunk), &[b"K\x03\x02\0\x01\x01\x02", &two, &three]);
@@ -138,7 +166,7 @@ mod tests {
             assert_eq!(CHUNKS.load(&ChunkKey::default(), encode(&record), geometry).is_ok(), is_valid);
             assert_eq!(FREED.load(&(1, 1), encode(&(end - 1)), geometry).is_ok(), is_valid);
         }
-        let listing = Listing { ino: Ino(2), kind: Kind::File, name: vec![b'a'; 256].into() };
+        let listing = Listing { ino: Ino(2), kind: Kind::File, name: vec![b'a'; 256].into(), born: Epoch(0) };
         assert_eq!(LISTINGS.load(&(Ino(1), 1), encode(&listing), geometry), Err(Fault::Corrupt));
     }
 

@@ -5,7 +5,7 @@ use crate::disk::{Lane, Outcome, Pace};
 use crate::file::check_maps;
 use crate::ids::Ino;
 use crate::jobs::{Assessment, Jobs, describe_damaged_replica, is_out};
-use crate::meta::{Entry, INODES, LISTINGS, Listing, Meta, NAMES};
+use crate::meta::{INODES, LISTINGS, Listing, Meta, NAMES};
 use crate::report::{Health, Verdict};
 
 const LANE: Lane = Lane::Background(Pace::Unyielding);
@@ -48,11 +48,12 @@ async fn check_names(meta: &Meta) -> Outcome<Vec<String>> {
     let mut faults = Vec::new();
     let mut listings = LISTINGS.scan(meta).in_lane(LANE);
     while faults.len() < FAULTS_TOLD
-        && let Some(((directory, position), Listing { ino, kind, name })) = listings.next().await?
+        && let Some(((directory, position), listing)) = listings.next().await?
     {
-        let entry = NAMES.get(meta, (directory, name[..].into())).await?;
+        let Listing { ino, kind, .. } = listing;
+        let entry = NAMES.get(meta, (directory, listing.name[..].into())).await?;
         let inode = INODES.get(meta, ino).await?;
-        if entry != Some(Entry { ino, position }) || inode.is_none_or(|inode| inode.kind != kind || inode.links == 0) {
+        if entry != Some(listing.entry(position)) || inode.is_none_or(|inode| inode.kind != kind || inode.links == 0) {
             faults.push(format!("Entry {position} of directory {directory} does not match inode {ino}."));
         }
     }

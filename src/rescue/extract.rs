@@ -8,7 +8,7 @@ use crate::disk::{Fault, Outcome};
 use crate::file::{Node, Seek};
 use crate::ids::Ino;
 use crate::io::{BLOCK, Host, Workers};
-use crate::meta::{Inode, Kind, Listing, Name, XATTRS};
+use crate::meta::{Inode, Kind, Listing};
 use crate::pool::Pool;
 use crate::report::Extraction;
 use crate::store::{Access, OpenError, or_by_block};
@@ -125,7 +125,7 @@ impl Copier<'_> {
 
     fn next_entry(&self, level: &mut Level) -> Outcome<Option<Listing>> {
         if level.entries.len() == 0 {
-            level.entries = self.wait(self.pool.meta.listings(level.ino, level.position, 1024))?.into_iter();
+            level.entries = self.wait(self.pool.files.tree.listings(level.ino, level.position, 1024))?.into_iter();
         }
         Ok(level.entries.next().map(|(position, listing)| {
             level.position = position;
@@ -259,8 +259,8 @@ impl Copier<'_> {
         self.unset += u64::from(!is_owned);
         if inode.xattr_names > 0 {
             let path = Path::new("/proc/self/fd").join(directory.as_fd().as_raw_fd().to_string()).join(name);
-            let xattrs = self.wait(XATTRS.scan_under(&self.pool.meta, node.ino).all());
-            let set = |((_, name), value): &((Ino, Name), bytes::Bytes)| {
+            let xattrs = self.wait(self.pool.files.tree.xattrs(node));
+            let set = |(name, value): &(bytes::Bytes, bytes::Bytes)| {
                 fs::lsetxattr(&path, &name[..], value, XattrFlags::empty())
             };
             self.unset += xattrs.map_or(1, |xattrs| xattrs.iter().map(set).filter(Result::is_err).count() as u64);

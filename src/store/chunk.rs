@@ -3,7 +3,7 @@
 use super::chunk_state::ChunkState;
 use crate::blocks::{BlockSet, Run};
 use crate::disk::{Condition, Fault};
-use crate::ids::ChunkKey;
+use crate::ids::{ChunkKey, Epoch};
 use crate::io;
 use crate::meta::{Batch, ChunkRecord, Stamp};
 use crate::plan::DiskSet;
@@ -51,9 +51,8 @@ impl Contents {
         let state = &mut *self.chunk.state.lock();
         debug_assert!(state.copies.iter().all(|copy| copy.exists), "a record must not list a file that was never made");
         let old = state.record.clone().unwrap_or_else(|| ChunkRecord { verified: unix_now(), ..Default::default() });
-
-        let record = ChunkRecord { blocks: self.blocks.clone(), reserved: self.reserved.clone(), ..old };
-
+        let born = if old.blocks.is_empty() { batch.timeline().now() } else { old.born };
+        let record = ChunkRecord { blocks: self.blocks.clone(), reserved: self.reserved.clone(), born, ..old };
         state.log(batch, self.chunk.key, record);
     }
 }
@@ -89,7 +88,7 @@ impl Chunk {
     /// The blocks that are written or reserved: now, and in the record.
     pub fn occupied(&self) -> [BlockSet; 2] {
         let state = self.state.lock();
-        let recorded = state.record.as_ref().map(|record| record.blocks.clone().with(&record.reserved));
+        let recorded = state.record.as_ref().map(ChunkRecord::occupied);
         [state.occupied(), recorded.unwrap_or_default()]
     }
 
@@ -98,8 +97,23 @@ impl Chunk {
         self.state.lock().is_frozen()
     }
 
+    /// When the blocks in its record were born, if it has any and is not frozen.
+    pub fn born(&self) -> Option<Epoch> {
+        let state = self.state.lock();
+        state.record.as_ref().filter(|it| it.references.is_none() && !it.blocks.is_empty()).map(|record| record.born)
+    }
+
+    /// Changes whenever blocks that were frozen may come to hold other data.
+    pub fn incarnation(&self) -> u64 {
+        self.state.lock().incarnation
+    }
+
+    pub fn is_idle_for(&self, time: Duration) -> bool {
+        self.state.lock().last_write.is_none_or(|written| written.elapsed() >= time)
+    }
+
     pub fn has_all(&self, run: Run) -> bool {
-        self.state.lock().blocks.gaps(run).is_empty()
+        self.state.lock().blocks.has_all(run)
     }
 
     pub fn disks(&self) -> DiskSet {
@@ -128,6 +142,11 @@ impl Chunk {
         let state = &mut *self.state.lock();
         let record = ChunkRecord { blocks: state.blocks.clone(), verified: unix_now(), tenants, ..Default::default() };
         state.log(batch, self.key, record);
+    }
+
+    /// Records how many of its blocks only snapshots use.
+    pub fn set_held(&self, batch: &mut Batch<'_>, blocks: u32) {
+        self.state.lock().amend(batch, self.key, |record| record.held = blocks);
     }
 
     /// Records how many copies it should have, for the planner to see to.

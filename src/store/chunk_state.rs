@@ -35,6 +35,8 @@ pub(super) struct ChunkState {
     pub edits: u64,
     /// Counts changes to its references, so that a scan of them can tell whether it has missed one.
     pub reference_edits: u64,
+    /// Counts the times that it was thawed or discarded.
+    pub incarnation: u64,
 
     pub mark: DirtyMark,
     pub last_write: Option<Instant>,

@@ -41,8 +41,9 @@ impl Delister {
     /// Turns the whole chunk into a hole.
     pub fn discard(&self, batch: &mut Batch<'_>, chunk: &Flushing<'_>) {
         let state = &mut *chunk.state.lock();
-        let (edits, reference_edits) = (state.edits + 1, state.reference_edits + 1);
-        let old = std::mem::replace(state, ChunkState { edits, reference_edits, ..ChunkState::default() });
+        let [edits, reference_edits, incarnation] =
+            [state.edits, state.reference_edits, state.incarnation].map(|it| it + 1);
+        let old = std::mem::replace(state, ChunkState { edits, reference_edits, incarnation, ..ChunkState::default() });
         if old.record.is_some() {
             batch.set_chunk(chunk.key, old.record.as_ref(), None);
         }

@@ -49,7 +49,7 @@ impl DirtyMark {
                 Phase::Crashed => Phase::Crashed,
             };
         }
-        !self.listed.gaps(run).is_empty()
+        !self.listed.has_all(run)
     }
 
     /// A write-back is about to take all that is in memory. Returns whether the mark must be logged first.

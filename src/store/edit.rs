@@ -154,25 +154,31 @@ impl ChunkEditor {
     }
 
     /// Has the disks set blocks of a prepared chunk aside, now. Returns the blocks it gains.
-    pub async fn reserve(self: &Arc<Self>, chunk: &Arc<Chunk>, run: Run, placing: &Placing) -> Outcome<u32> {
-        let (chunk, mut new) = (&chunk.flushing().await, BlockSet::default());
-        let addition = Addition { run: run.clone(), placing, margin: self.space.unplaced_bytes(), ballast: 0 };
-        let add = |state: &mut ChunkState| {
-            new = state.occupied().gaps(run.clone());
-            let unwritten = state.blocks.gaps(run.clone());
-            state.to_allocate = std::mem::take(&mut state.to_allocate).with(&unwritten);
-            state.reserved = std::mem::take(&mut state.reserved).with(&unwritten);
-            state.note_change(run);
-        };
-        let added = self.with_room(chunk, addition, add).await?;
-        match self.writer.write_back_locked(chunk, Goal::Written).await {
-            Err(fault) if fault.is_shortage() => {
-                self.cut(&mut self.cx.meta.begin(), chunk, &new);
-                Err(fault)
-            }
-            // Any other failure stays with the chunk, for its file's next sync to report.
-            _ => Ok(added),
+    pub async fn reserve(self: &Arc<Self>, chunk: &Arc<Chunk>, blocks: &BlockSet, placing: &Placing) -> Outcome<u32> {
+        let (chunk, mut new, mut accepted) = (&chunk.flushing().await, BlockSet::default(), Ok(0));
+        for run in blocks.runs() {
+            let Ok(added) = accepted else { break };
+            let addition = Addition { run: run.clone(), placing, margin: self.space.unplaced_bytes(), ballast: 0 };
+            let add = |state: &mut ChunkState| {
+                new = std::mem::take(&mut new).with(&state.occupied().gaps(run.clone()));
+                let unwritten = state.blocks.gaps(run.clone());
+                state.to_allocate = std::mem::take(&mut state.to_allocate).with(&unwritten);
+                state.reserved = std::mem::take(&mut state.reserved).with(&unwritten);
+                state.note_change(run);
+            };
+            accepted = self.with_room(chunk, addition, add).await.map(|more| added + more);
         }
+        let fault = match accepted {
+            Err(fault) if new.is_empty() => return Err(fault),
+            Err(fault) => fault,
+            Ok(added) => match self.writer.write_back_locked(chunk, Goal::Written).await {
+                Err(fault) if fault.is_shortage() => fault,
+                // Any other failure stays with the chunk, for its file's next sync to report.
+                _ => return Ok(added),
+            },
+        };
+        self.cut(&mut self.cx.meta.begin(), chunk, &new);
+        Err(fault)
     }
 
     /// Turns blocks into a hole.

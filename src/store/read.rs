@@ -166,7 +166,7 @@ impl ChunkReader {
         Ok(blocks.slice(bytes.start % BLOCK..bytes.start % BLOCK + bytes.len()))
     }
 
-    pub(super) async fn read_blocks(
+    pub async fn read_blocks(
         self: &Arc<Self>,
         chunk: &Arc<Chunk>,
         run: Run,

@@ -8,11 +8,38 @@ use super::garbage::Garbage;
 use super::stall::Stalls;
 use crate::blocks::BlockSet;
 use crate::disk::{Fault, Outcome};
-use crate::ids::{ChunkKey, SlotId};
-use crate::meta::{Batch, CHUNKS, ChunkRecord, REFERENCES, RELEASED, Reference};
+use crate::ids::ChunkKey;
+use crate::meta::{Batch, CHUNKS, ChunkRecord, Meta, REFERENCES, RELEASED, Reference, User};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+
+/// What the references to one chunk add up to.
+#[derive(Default)]
+pub struct Usage {
+    pub references: u32,
+    copies: u8,
+    pub used: BlockSet,
+    /// Those that some live file uses.
+    live: BlockSet,
+}
+
+impl Usage {
+    pub async fn of(meta: &Meta, key: ChunkKey) -> Outcome<Usage> {
+        let (mut rows, mut usage) = (REFERENCES.scan_under(meta, key), Usage::default());
+        while let Some(((_, user), Reference { blocks, copies })) = rows.next().await? {
+            let live = if user.died.is_none() { usage.live.with(&blocks) } else { usage.live };
+            let (references, used) = (usage.references + 1, usage.used.with(&blocks));
+            usage = Usage { references, copies: usage.copies.max(copies), used, live };
+        }
+        Ok(usage)
+    }
+
+    /// How many blocks only snapshots use.
+    pub fn held(&self) -> u32 {
+        self.used.count() - self.live.count()
+    }
+}
 
 pub struct Sharing {
     cx: Arc<Context>,
@@ -49,7 +76,7 @@ impl Sharing {
         &self,
         batch: &mut Batch<'_>,
         chunk: &Chunk,
-        user: SlotId,
+        user: User,
         old: Option<&BlockSet>,
         new: Option<&Reference>,
     ) {
@@ -69,20 +96,28 @@ impl Sharing {
             let count = record.references.unwrap_or(0).saturating_add(new.is_some().into());
             record.references = Some(count.saturating_sub(old.is_some().into()));
         });
-        if old.is_some_and(|old| new.is_none_or(|new| !new.blocks.contains(old) || new.copies < state.wanted)) {
+        let has_shrunk =
+            old.is_some_and(|old| new.is_none_or(|new| !new.blocks.contains(old) || new.copies < state.wanted));
+        // A reservation is of no use to a frozen chunk, and a new user may be one that snapshots no longer hold alone.
+        let is_overcounted = |record: &ChunkRecord| record.held > 0 || !record.blocks.contains(&record.reserved);
+        if has_shrunk || state.record.as_ref().is_some_and(is_overcounted) {
             self.release(batch, chunk.key);
         }
     }
 
-    /// Lets a chunk be written again, if `user` is its only one and has all of it. Returns whether that was so.
-    pub fn thaw(&self, batch: &mut Batch<'_>, chunk: &Chunk, user: SlotId, reference: &Reference) -> bool {
+    /// Lets a chunk be written again, if `user` is its only one and has all of it. Returns whether that was so. No
+    /// snapshot may see its blocks.
+    pub fn thaw(&self, batch: &mut Batch<'_>, chunk: &Chunk, user: User, reference: &Reference) -> bool {
         let state = &mut *chunk.state.lock();
-        let is_sole = state.record.as_ref().is_some_and(|it| it.references == Some(1) && it.blocks == reference.blocks);
+        let is_sole =
+            state.record.as_ref().is_some_and(|it| it.references == Some(1) && it.occupied() == reference.blocks);
         if is_sole {
             REFERENCES.delete(batch, (chunk.key, user));
             state.reference_edits += 1;
+            state.incarnation += 1;
             state.wanted = reference.copies;
-            state.amend(batch, chunk.key, |record| record.references = None);
+            let now = batch.timeline().now();
+            state.amend(batch, chunk.key, |record| (record.references, record.born, record.held) = (None, now, 0));
             // Until this is durable a crash brings its other users back, and a dirty mark may be there already.
             state.fence = batch.stamp();
         }
@@ -109,7 +144,8 @@ impl Sharing {
         self.release(batch, chunk.key);
     }
 
-    fn release(&self, batch: &mut Batch<'_>, key: ChunkKey) {
+    /// Has the chunk looked at for blocks and copies that nobody asks for.
+    pub fn release(&self, batch: &mut Batch<'_>, key: ChunkKey) {
         RELEASED.put(batch, key, &());
         self.released.lock().insert(key);
         self.garbage.due.ring();
@@ -139,11 +175,7 @@ impl Sharing {
         self.cx.meta.admit().await?;
         let chunk = self.chunks.get(key).await?;
         let edits = chunk.state.lock().reference_edits;
-        let (mut rows, mut count, mut used, mut copies) =
-            (REFERENCES.scan_under(&self.cx.meta, key), 0, BlockSet::default(), 0);
-        while let Some((_, reference)) = rows.next().await? {
-            (count, used, copies) = (count + 1, used.with(&reference.blocks), copies.max(reference.copies));
-        }
+        let usage = Usage::of(&self.cx.meta, key).await?;
         let chunk = chunk.flushing().await;
         let mut batch = self.cx.meta.begin();
         if chunk.state.lock().reference_edits != edits {
@@ -155,13 +187,14 @@ impl Sharing {
             // It was thawed or freed meanwhile.
             None => {}
             // A reference is lost, and with it the knowledge of what is unused.
-            Some(recorded) if recorded != count => return Err(Fault::Corrupt),
+            Some(recorded) if recorded != usage.references => return Err(Fault::Corrupt),
             Some(0) => self.editor.cut(&mut batch, &chunk, &BlockSet::of(0..self.cx.geometry.blocks())),
             Some(_) => {
-                chunk.set_wanted(&mut batch, copies);
+                chunk.set_wanted(&mut batch, usage.copies);
+                chunk.set_held(&mut batch, usage.held());
                 let [occupied, _] = chunk.occupied();
-                if !used.contains(&occupied) {
-                    self.editor.cut(&mut batch, &chunk, &occupied.without(&used));
+                if !usage.used.contains(&occupied) {
+                    self.editor.cut(&mut batch, &chunk, &occupied.without(&usage.used));
                 }
             }
         }

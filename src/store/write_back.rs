@@ -51,6 +51,7 @@ struct Flush {
     matters: bool,
     sync: bool,
     generation: Serial,
+    lane: Lane,
 }
 
 impl Flush {
@@ -112,9 +113,14 @@ impl ChunkWriter {
 
     /// Where it fails for a shortage, the chunk keeps all that it had to write.
     pub async fn write_back_locked(&self, chunk: &Flushing<'_>, goal: Goal) -> Outcome {
+        self.write_back_in(chunk, goal, Lane::Foreground).await
+    }
+
+    /// A background lane is for a chunk that no user can be waiting for.
+    pub async fn write_back_in(&self, chunk: &Flushing<'_>, goal: Goal, lane: Lane) -> Outcome {
         let mut full_disks = Vec::new();
         loop {
-            let flush = match self.claim(chunk, goal)? {
+            let flush = match self.claim(chunk, goal, lane)? {
                 Ok(flush) => flush,
                 Err(fence) => {
                     let flushed = self.cx.meta.flush(fence).await;
@@ -157,7 +163,7 @@ impl ChunkWriter {
     }
 
     /// Takes what is to be written, or names what must be durable first.
-    fn claim(&self, chunk: &Arc<Chunk>, goal: Goal) -> Outcome<Result<Flush, Stamp>> {
+    fn claim(&self, chunk: &Arc<Chunk>, goal: Goal, lane: Lane) -> Outcome<Result<Flush, Stamp>> {
         let mut batch = self.cx.meta.begin();
         let state = &mut *chunk.state.lock();
         state.failure.map_or(Ok(()), Err)?;
@@ -215,6 +221,7 @@ impl ChunkWriter {
             matters,
             sync,
             generation,
+            lane,
         }))
     }
 
@@ -260,14 +267,20 @@ impl ChunkWriter {
     }
 
     async fn write_copy(&self, key: ChunkKey, copy: &Copy, flush: &Flush) -> Outcome<Option<u32>> {
-        let (disk, name, lane) = (&copy.disk, copy.name(key), Lane::Foreground);
-        let _writer = disk.writers.acquire().await;
+        let (disk, name, lane) = (&copy.disk, copy.name(key), flush.lane);
+        // Paced work must not hold what users wait for.
+        let is_urgent = lane == Lane::Foreground;
+        let _writer = if is_urgent { Some(disk.writers.acquire().await) } else { None };
+        let _turn = if is_urgent { None } else { Some(disk.background_stream.lock().await) };
         let attachment = disk.attachment();
         if copy.unsynced.is_some_and(|written_in| written_in != attachment) {
             return Err(Fault::Absent);
         }
-        let stream =
-            if flush.bytes >= self.cx.geometry.long_write() { Some(disk.streams.acquire().await) } else { None };
+        let stream = if is_urgent && flush.bytes >= self.cx.geometry.long_write() {
+            Some(disk.streams.acquire().await)
+        } else {
+            None
+        };
         let file = if copy.exists {
             let file = disk.open_chunk(name, lane).await?;
             disk.shape_chunk(&file, flush.holes.clone(), flush.extents.clone(), lane).await?;

@@ -28,7 +28,7 @@ fn stored_blocks(rig: &Rig) -> Check<usize> {
     rig.run(rig.pool.files.reclaimer.reclaim(None))?;
     rig.catch_up()?;
     rig.require_sound()?;
-    Ok(rig.chunks()?.iter().map(|(_, record)| record.occupied() as usize * record.copies.len()).sum())
+    Ok(rig.chunks()?.iter().map(|(_, record)| record.occupied().count() as usize * record.copies.len()).sum())
 }
 
 fn remove(rig: &Rig, directory: Ino, name: &str) -> Check {
@@ -129,7 +129,8 @@ fn reports_name_the_files_that_use_a_block_and_no_others() -> Check {
 fn check_finds_a_reference_that_is_missing_and_nothing_is_freed_for_it() -> Check {
     let (rig, original, clone) = original_and_clone(&Machine::default(), 1)?;
     let key = keelfs::ids::ChunkKey { ino: original, index: 0 };
-    keelfs::meta::REFERENCES.delete(&mut rig.pool.meta.begin(), (key, keelfs::ids::SlotId { ino: clone, slot: 0 }));
+    keelfs::meta::REFERENCES
+        .delete(&mut rig.pool.meta.begin(), (key, keelfs::ids::SlotId { ino: clone, slot: 0 }.into()));
     remove(&rig, Ino::ROOT, "original")?;
     assert!(stored_blocks(&rig).is_err_and(|error| error.to_string().contains("counts 1 references, and has 0")));
     assert!(rig.contents(clone)? == pattern(1, SIZE));

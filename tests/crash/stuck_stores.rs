@@ -6,7 +6,7 @@ use fastrand::Rng;
 use keelfs::disk::Feature;
 use keelfs::ids::Ino;
 use keelfs::io::BLOCK;
-use keelfs::meta::{DATA, Kind};
+use keelfs::meta::{BodyId, DATA, Kind};
 use keelfs::report::Health;
 use std::sync::LazyLock;
 
@@ -97,7 +97,7 @@ fn require_recovery(state: State, may_lose: usize) -> Check<Rig> {
     let mut changed = Files::new();
     for number in [DELETED[0] - 1, DELETED[0] + 1] {
         let (ino, bytes) = (rig.find(Ino::ROOT, &name(number))?, pattern(7, contents(number).len()));
-        DATA.put_slice(&mut rig.pool.meta.begin(), ino, &bytes);
+        DATA.put_slice(&mut rig.pool.meta.begin(), BodyId { ino, born: Default::default() }, &bytes);
         changed.insert(name(number), bytes);
     }
     files.extend(changed.clone());
