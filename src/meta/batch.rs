@@ -22,23 +22,15 @@ pub struct Batch<'a> {
     live: MutexGuard<'a, Live>,
 }
 
-impl Meta {
-    pub fn begin(&self) -> Batch<'_> {
-        Batch { meta: self, live: self.live.lock() }
+impl<'a> Batch<'a> {
+    pub(super) fn begin(meta: &'a Meta) -> Self {
+        Batch { meta, live: meta.live.lock() }
     }
 
-    /// Changes whenever the table does.
-    pub fn version(&self) -> u64 {
-        self.live.lock().overlay.version
+    pub(super) fn version(&self) -> u64 {
+        self.live.overlay.version
     }
 
-    /// Begins only if nothing has changed since `version`, so that what was read since then still holds.
-    pub fn begin_at(&self, version: u64) -> Option<Batch<'_>> {
-        Some(self.begin()).filter(|batch| batch.live.overlay.version == version)
-    }
-}
-
-impl Batch<'_> {
     pub(super) fn set(&mut self, key: Key, value: Option<Bytes>) {
         if self.live.overlay.unlogged.is_empty() {
             self.meta.changed.ring();

@@ -3,30 +3,129 @@
 //! Every replica that the roster lists holds everything acknowledged. One that fails is therefore struck off the
 //! roster before the commit that it missed returns. What no replica has room for stays in memory, and is tried again.
 
-use super::rebuild::Successor;
 use super::replica::Replica;
-use super::store::Applied;
-use super::{Meta, Stamp, frame};
-use crate::disk::{Fault, Lane, Outcome, on_all};
-use crate::ids::DiskId;
-use crate::io::{Buffer, Pieces};
+use super::replica_set::ReplicaSet;
+use super::state::Live;
+use super::store::{Applied, Store};
+use super::{Stamp, frame};
+use crate::disk::{Fault, Lane, Members, Outcome, on_all};
+use crate::io::{Bell, Buffer, Pieces};
 use crate::units::{KIB, MIB};
+use async_lock::MutexGuard;
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 /// Bounds the overlay's memory and the time to replay.
 const MOST_VOLUME: u64 = 16 * MIB;
 const LEAST_VOLUME: u64 = 64 * KIB;
 
 #[derive(Default)]
-pub(super) struct LogWriter {
+struct LogWriter {
     /// Counts checkpoints. Each turns to the other log.
     turn: u64,
     /// A frame that has been cut and is not yet durable, with its number.
     unwritten: Option<(u64, Pieces)>,
 }
 
-impl Meta {
+/// The store that is being built. Checkpoints go to it too.
+#[derive(Default)]
+pub(super) enum Successor {
+    #[default]
+    None,
+    Growing(Arc<Store>),
+    /// It could not take a checkpoint.
+    Failed(Fault),
+}
+
+impl Successor {
+    pub fn store(&self) -> Outcome<Arc<Store>> {
+        match self {
+            Successor::None => Err(Fault::Cancelled),
+            Successor::Growing(store) => Ok(store.clone()),
+            Successor::Failed(fault) => Err(*fault),
+        }
+    }
+}
+
+/// While it lives, no checkpoint is made and no frame is written.
+pub(super) struct Paused<'a> {
+    committer: &'a Committer,
+    log: MutexGuard<'a, LogWriter>,
+    pub successor: MutexGuard<'a, Successor>,
+}
+
+impl Paused<'_> {
+    /// Makes the last frame that was cut durable.
+    pub async fn finish_frame(&mut self) -> Outcome {
+        self.committer.finish_frame(&mut self.log).await
+    }
+}
+
+/// What one turn at checkpointing came to.
+pub(super) enum Progress {
+    NothingDue,
+    Applied,
+    /// A store has met a bad page, and needs a successor first.
+    Stuck,
+}
+
+pub(super) struct Committer {
+    members: Arc<Members>,
+    live: Arc<Mutex<Live>>,
+    replicas: Arc<ReplicaSet>,
+    changed: Arc<Bell>,
+    durable: AtomicU64,
+    salt: u64,
+    /// Held for a whole checkpoint.
+    stores: async_lock::Mutex<Successor>,
+    log: async_lock::Mutex<LogWriter>,
+    checkpoint_volume: AtomicUsize,
+}
+
+impl Committer {
+    pub fn new(
+        members: &Arc<Members>,
+        live: &Arc<Mutex<Live>>,
+        replicas: &Arc<ReplicaSet>,
+        changed: &Arc<Bell>,
+    ) -> Arc<Self> {
+        let committer = Self {
+            members: members.clone(),
+            live: live.clone(),
+            replicas: replicas.clone(),
+            changed: changed.clone(),
+            durable: live.lock().frame.into(),
+            salt: uuid::Uuid::new_v4().as_u64_pair().1,
+            stores: Default::default(),
+            log: Default::default(),
+            checkpoint_volume: 0.into(),
+        };
+        committer.fit_checkpoints_to_room();
+        Arc::new(committer)
+    }
+
+    /// What a store notes once it has every frame up to `frame`.
+    pub fn applied(&self, frame: u64) -> Applied {
+        Applied { frame, salt: self.salt }
+    }
+
+    /// The size of the overlay at which a checkpoint is due.
+    pub fn checkpoint_volume(&self) -> usize {
+        self.checkpoint_volume.load(Relaxed)
+    }
+
+    /// Frames are still written meanwhile.
+    pub async fn pause_checkpoints(&self) -> MutexGuard<'_, Successor> {
+        self.stores.lock().await
+    }
+
+    pub async fn pause(&self) -> Paused<'_> {
+        let successor = self.stores.lock().await;
+        Paused { committer: self, log: self.log.lock().await, successor }
+    }
+
     pub fn is_durable(&self, stamp: Stamp) -> bool {
         self.durable.load(SeqCst) >= stamp.0
     }
@@ -44,62 +143,19 @@ impl Meta {
         if self.is_durable(stamp) { Ok(()) } else { Box::pin(self.write_frame(&mut log)).await }
     }
 
-    pub async fn flush_all(&self) -> Outcome {
-        let stamp = self.begin().stamp();
-        self.flush(stamp).await
-    }
-
-    /// Makes everything durable, and finishes a checkpoint that lacked room.
-    pub async fn catch_up(&self) -> Outcome {
-        let flushed = self.flush_all().await;
-        if self.live.lock().stores_are_full { flushed.and(self.checkpoint_above(usize::MAX).await) } else { flushed }
-    }
-
-    /// Comes before any change that a user asks for. It keeps the overlay and the log within bounds.
-    pub async fn admit(self: &Arc<Self>) -> Outcome {
-        if self.members.shared.read_only {
-            return Err(Fault::ReadOnly);
-        }
-        let (volume, limit) = {
-            let live = self.live.lock();
-            (live.broken.map_or(Ok(live.overlay.volume), Err)?, self.checkpoint_volume.load(Relaxed))
-        };
-        if volume > 2 * limit {
-            return Box::pin(self.checkpoint_above(limit)).await;
-        }
-        if volume > limit && !self.live.lock().stores_are_full && !self.checkpoint_started.swap(true, SeqCst) {
-            let meta = self.clone();
-            self.members.shared.workers.spawn(async move {
-                let _ = meta.checkpoint_above(limit).await;
-                meta.checkpoint_started.store(false, SeqCst);
-            });
-        }
-        Ok(())
-    }
-
-    /// Moves everything into the stores, which empties the overlay and the log.
-    pub async fn checkpoint(&self) -> Outcome {
-        self.checkpoint_above(0).await
-    }
-
-    /// Finishes the checkpoint before, if that failed, and then makes one if the overlay is larger than `volume`.
-    pub(super) async fn checkpoint_above(&self, mut volume: usize) -> Outcome {
-        loop {
-            let mut successor = self.stores.lock().await;
-            if self.live.lock().overlay.frozen_at.is_none() {
-                if self.live.lock().overlay.volume <= std::mem::replace(&mut volume, usize::MAX) {
-                    return Ok(());
-                }
-                self.freeze(&mut *self.log.lock().await).await?;
+    /// Finishes the checkpoint before, if that failed. Otherwise it makes one if the overlay is larger than `volume`,
+    /// and raises that so that the next turn makes none.
+    pub async fn try_checkpoint(&self, volume: &mut usize) -> Outcome<Progress> {
+        let mut successor = self.stores.lock().await;
+        if self.live.lock().overlay.frozen_at.is_none() {
+            if self.live.lock().overlay.volume <= std::mem::replace(volume, usize::MAX) {
+                return Ok(Progress::NothingDue);
             }
-            match self.apply_frozen(&mut successor).await {
-                Err(Fault::Corrupt) if self.failure().is_none() => drop(successor),
-                applied => {
-                    applied?;
-                    continue;
-                }
-            }
-            Box::pin(self.unstick()).await?;
+            self.freeze(&mut *self.log.lock().await).await?;
+        }
+        match self.apply_frozen(&mut successor).await {
+            Err(Fault::Corrupt) if self.replicas.failure().is_none() => Ok(Progress::Stuck),
+            applied => applied.map(|()| Progress::Applied),
         }
     }
 
@@ -116,7 +172,7 @@ impl Meta {
             let overlay = &self.live.lock().overlay;
             (overlay.frozen.clone(), overlay.frozen_at.unwrap_or_default())
         };
-        let (changes, applied) = (frozen.clone(), Applied { frame, salt: self.salt });
+        let (changes, applied) = (frozen.clone(), self.applied(frame));
         let outcome = self.on_every_replica(move |replica| replica.apply(&changes, applied)).await;
         self.live.lock().stores_are_full = outcome.is_err_and(Fault::is_shortage);
         outcome?;
@@ -137,8 +193,8 @@ impl Meta {
 
     /// Twice the volume may be waiting, and takes three times its size in a log and a store. That must fit the
     /// ballast's floor, which is 3/8 of the reserve, and what a full disk has left.
-    pub(super) fn fit_checkpoints_to_room(&self) {
-        let replicas = self.live.lock().replicas.clone();
+    fn fit_checkpoints_to_room(&self) {
+        let replicas = self.replicas.in_use();
         let usages = replicas.iter().map(|replica| replica.disk.ledger.lock().usage());
         let volume = usages.map(|usage| (usage.reserve / 16).min(usage.free / 10)).min().unwrap_or(0);
         self.checkpoint_volume.store(volume.clamp(LEAST_VOLUME, MOST_VOLUME) as usize, Relaxed);
@@ -159,8 +215,8 @@ impl Meta {
     }
 
     /// Makes the last frame that was cut durable.
-    pub(super) async fn finish_frame(&self, log: &mut LogWriter) -> Outcome {
-        self.failure().map_or(Ok(()), Err)?;
+    async fn finish_frame(&self, log: &mut LogWriter) -> Outcome {
+        self.replicas.failure().map_or(Ok(()), Err)?;
         let (turn, Some((number, frame))) = (log.turn, log.unwritten.clone()) else { return Ok(()) };
         let outcome = self.on_every_replica(move |replica| replica.append(turn, number, &frame)).await;
         self.live.lock().logs_are_full = outcome.is_err_and(Fault::is_shortage);
@@ -175,7 +231,7 @@ impl Meta {
         &self,
         work: impl Fn(&Replica) -> std::io::Result<()> + Clone + Send + 'static,
     ) -> Outcome {
-        let replicas = self.live.lock().replicas.clone();
+        let replicas = self.replicas.in_use();
         let each = replicas.iter().map(|replica| {
             let (replica_there, work) = (replica.clone(), work.clone());
             (&replica.disk, replica.disk.commit(Lane::Foreground, move |_| work(&replica_there)))
@@ -183,7 +239,7 @@ impl Meta {
         let outcomes: Vec<_> = replicas.iter().zip(on_all(each.collect()).await).collect();
         let failed = || outcomes.iter().filter_map(|(replica, outcome)| Some((*replica, outcome.err()?)));
         if let Some((stuck, fault)) = failed().find(|(it, fault)| *fault == Fault::Corrupt && it.store.is_stuck()) {
-            self.taint(stuck, fault);
+            self.replicas.taint(stuck, fault);
             return Err(fault);
         }
         let has_sound = outcomes.iter().any(|(replica, outcome)| outcome.is_ok() && !replica.tainted.load(Relaxed));
@@ -193,40 +249,12 @@ impl Meta {
                 for (replica, fault) in failed() {
                     log::warn!("the metadata on {} missed a commit: {fault}", replica.disk.path());
                 }
-                let struck = self.strike(&failed().map(|(replica, _)| replica.disk.id).collect::<Vec<_>>()).await;
+                let struck =
+                    self.replicas.strike(&failed().map(|(replica, _)| replica.disk.id).collect::<Vec<_>>()).await;
                 struck.map_err(|fault| failed().next().filter(|_| !fault.is_shortage()).map_or(fault, |first| first.1))
             }
         };
-        outcome.inspect_err(|fault| if fault.is_shortage() { self.changed.ring() } else { self.give_up(*fault) })
-    }
-
-    pub(super) fn give_up(&self, fault: Fault) {
-        log::error!("no disk can take the metadata ({fault}); the pool accepts no more changes until it is remounted");
-        self.live.lock().broken = Some(fault);
-        self.members.shared.news.ring();
-    }
-
-    /// Takes replicas out of use and off the roster, unless none would be left.
-    pub(super) async fn strike(&self, disks: &[DiskId]) -> Outcome {
-        let struck = {
-            let live = &mut *self.live.lock();
-            let kept: Arc<[_]> =
-                live.replicas.iter().filter(|replica| !disks.contains(&replica.disk.id)).cloned().collect();
-            if kept.is_empty() {
-                return Err(Fault::LastReplica);
-            }
-            std::mem::replace(&mut live.replicas, kept)
-        };
-        drop(struck);
-        self.record_replicas().await
-    }
-
-    /// Makes the roster list the replicas in use. Another task may have struck one and not yet recorded that.
-    pub(super) async fn record_replicas(&self) -> Outcome {
-        let in_use = || self.live.lock().replicas.iter().map(|replica| replica.disk.id).collect::<Vec<_>>();
-        if self.members.roster().replicas == in_use() {
-            return Ok(());
-        }
-        Box::pin(self.members.change(|roster| roster.replicas = in_use())).await
+        outcome
+            .inspect_err(|fault| if fault.is_shortage() { self.changed.ring() } else { self.replicas.give_up(*fault) })
     }
 }

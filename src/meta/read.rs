@@ -1,19 +1,32 @@
 //! Reading rows as bytes: the overlay on top of any one replica.
 
+use super::Key;
 use super::lost::Gap;
 use super::overlay::Slice;
 use super::pages::{catch_read_errors, without_waiting};
 use super::replica::Replica;
+use super::replica_set::ReplicaSet;
+use super::state::Live;
 use super::tables::GAPS;
 use super::view::View;
-use super::{Key, Meta};
-use crate::disk::{Condition, Fault, Lane, Outcome, on_any};
+use crate::disk::{Condition, Fault, Lane, Members, Outcome, on_any};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-impl Meta {
-    pub(super) async fn get(&self, key: Key) -> Outcome<Option<Bytes>> {
+pub(super) struct Reader {
+    members: Arc<Members>,
+    live: Arc<Mutex<Live>>,
+    replicas: Arc<ReplicaSet>,
+}
+
+impl Reader {
+    pub fn new(members: &Arc<Members>, live: &Arc<Mutex<Live>>, replicas: &Arc<ReplicaSet>) -> Arc<Self> {
+        Arc::new(Self { members: members.clone(), live: live.clone(), replicas: replicas.clone() })
+    }
+
+    pub async fn get(&self, key: Key) -> Outcome<Option<Bytes>> {
         let (replicas, may_be_lost) = {
             let live = self.live.lock();
             match live.overlay.get(&key) {
@@ -26,9 +39,9 @@ impl Meta {
     }
 
     /// The rows whose keys start with `prefix`, in order.
-    pub(super) fn scan(&self, prefix: Key) -> Cursor<'_> {
+    pub fn scan(&self, prefix: Key) -> Cursor<'_> {
         Cursor {
-            meta: self,
+            reader: self,
             from: Some(prefix.clone()),
             prefix,
             rows: Vec::new().into_iter(),
@@ -38,15 +51,8 @@ impl Meta {
         }
     }
 
-    /// Reads every row of every table, so that [`Meta::lost`] has all gaps.
-    pub async fn find_gaps(&self, lane: Lane) -> Outcome {
-        let mut rows = self.scan(Key::default()).surviving().in_lane(lane);
-        while rows.next().await?.is_some() {}
-        Ok(())
-    }
-
     /// Reads from the stores: at once if the pages are in memory and someone is waiting, else on a pool thread.
-    pub(super) async fn read_stores<T: Send + 'static>(
+    pub async fn read_stores<T: Send + 'static>(
         &self,
         replicas: &[Arc<Replica>],
         lane: Lane,
@@ -74,14 +80,14 @@ impl Meta {
             answer = Box::pin(on_any(&disks, &ask, &mut failed)).await;
         }
         for (number, fault) in failed {
-            self.taint(ranked[number], fault);
+            self.replicas.taint(ranked[number], fault);
         }
         answer
     }
 
     /// A slice of the stores. Where the first row is on none of them, the loss is noted, and the slice reaches to the
     /// end of the gap with only the changes that were diverted from it.
-    pub(super) async fn salvage(
+    pub async fn salvage(
         &self,
         replicas: &[Arc<Replica>],
         lane: Lane,
@@ -121,7 +127,7 @@ impl Meta {
 
 /// A scan in progress. It is no snapshot: it sees every row that exists throughout, and may see others.
 pub(super) struct Cursor<'a> {
-    meta: &'a Meta,
+    reader: &'a Reader,
     prefix: Key,
     from: Option<Key>,
     rows: std::vec::IntoIter<(Key, Bytes)>,
@@ -153,7 +159,7 @@ impl Cursor<'_> {
         {
             let (prefix, step) = (self.prefix.clone(), self.step);
             let (mut slices, replicas, lost) = {
-                let live = self.meta.live.lock();
+                let live = self.reader.live.lock();
                 (
                     Vec::<Slice>::from(live.overlay.slices(&prefix, &from, step)),
                     live.replicas.clone(),
@@ -162,9 +168,9 @@ impl Cursor<'_> {
             };
             let start = from.clone();
             slices.push(match self.skips_lost {
-                true => Box::pin(self.meta.salvage(&replicas, self.lane, prefix, start, step)).await?,
+                true => Box::pin(self.reader.salvage(&replicas, self.lane, prefix, start, step)).await?,
                 false => {
-                    self.meta.read_stores(&replicas, self.lane, move |view| view.slice(&prefix, &start, step)).await?
+                    self.reader.read_stores(&replicas, self.lane, move |view| view.slice(&prefix, &start, step)).await?
                 }
             });
             let merged = Slice::layered(slices);

@@ -3,7 +3,6 @@
 use super::Meta;
 use super::frame::{self, FrameId};
 use super::log::{LogContents, Logs};
-use super::lost::Gap;
 use super::overlay::Changes;
 use super::records::decode;
 use super::replay::{self, Candidate};
@@ -92,103 +91,84 @@ async fn on_each<'a, T, F: Future<Output = Outcome<T>>>(
     if done.is_empty() { Err(failure) } else { Ok(done) }
 }
 
-impl Meta {
-    /// Makes an empty table on these disks.
-    pub async fn create(members: Arc<Members>, disks: &[DiskId]) -> Outcome<Arc<Meta>> {
-        let disks: Vec<_> = disks.iter().map(|disk| members.disk(*disk)).collect();
-        let opened = on_each(&disks, |disk| open_replica(&members, disk, Opening::Create)).await?;
-        let mut live = Live { replicas: opened.into_values().map(|(replica, _)| replica).collect(), ..Live::default() };
-        live.overlay.freeze(0);
-        let meta = Meta::new(members, live);
-        meta.start_logging().await.map(|()| meta)
+pub(super) async fn create(members: Arc<Members>, disks: &[DiskId]) -> Outcome<Arc<Meta>> {
+    let disks: Vec<_> = disks.iter().map(|disk| members.disk(*disk)).collect();
+    let opened = on_each(&disks, |disk| open_replica(&members, disk, Opening::Create)).await?;
+    let mut live = Live { replicas: opened.into_values().map(|(replica, _)| replica).collect(), ..Live::default() };
+    live.overlay.freeze(0);
+    let meta = Meta::new(members, live);
+    meta.start_logging().await.map(|()| meta)
+}
+
+pub(super) async fn open(members: Arc<Members>, expected: &Expected) -> Outcome<Arc<Meta>> {
+    let (roster, opening) = (members.roster(), if members.shared.read_only { Opening::Read } else { Opening::Write });
+    let disks: Vec<_> = roster.replicas.iter().map(|disk| members.disk(*disk)).collect();
+    let mut opened = on_each(&disks, |disk| open_replica(&members, disk, opening)).await?;
+
+    // A log counts even where the store beside it does not open.
+    let oldest = opened.values().map(|(_, applied)| applied.map_or(0, |applied| applied.frame)).min().unwrap_or(0);
+    let thorough = !roster.clean || opened.values().any(|(_, applied)| applied.is_none());
+    let scans = on_each(&disks, |disk| {
+        let disk_there = disk.clone();
+        disk.call(Lane::Foreground, move |folder| {
+            LogContents::read(folder, oldest, thorough, || disk_there.note_read())
+        })
+    });
+    let scans = scans.await?;
+    let is_unread = thorough && scans.values().all(|scan| scan.is_incomplete);
+    if is_unread && !expected.is_forced {
+        return Err(Fault::System(rustix::io::Errno::IO));
     }
+    let opened: Vec<_> = roster.replicas.iter().filter_map(|disk| opened.remove(disk)).collect();
+    let candidate = |(replica, applied): &Opened| Candidate {
+        applied: *applied,
+        newest: scans.get(&replica.disk.id).and_then(LogContents::newest),
+        is_behind: expected.behind.contains(&replica.disk.id),
+    };
+    let candidates: Vec<_> = opened.iter().map(candidate).collect();
+    let logged: BTreeMap<FrameId, Bytes> = scans.into_values().flat_map(|scan| scan.frames).collect();
+    let replay = replay::plan(&candidates, &logged.keys().copied().collect()).ok_or(Fault::Corrupt)?;
 
-    /// Reads the table, and changes nothing yet.
-    pub async fn open(members: Arc<Members>, expected: &Expected) -> Outcome<Arc<Meta>> {
-        let (roster, opening) =
-            (members.roster(), if members.shared.read_only { Opening::Read } else { Opening::Write });
-        let disks: Vec<_> = roster.replicas.iter().map(|disk| members.disk(*disk)).collect();
-        let mut opened = on_each(&disks, |disk| open_replica(&members, disk, opening)).await?;
-
-        // A log counts even where the store beside it does not open.
-        let oldest = opened.values().map(|(_, applied)| applied.map_or(0, |applied| applied.frame)).min().unwrap_or(0);
-        let thorough = !roster.clean || opened.values().any(|(_, applied)| applied.is_none());
-        let scans = on_each(&disks, |disk| {
-            let disk_there = disk.clone();
-            disk.call(Lane::Foreground, move |folder| {
-                LogContents::read(folder, oldest, thorough, || disk_there.note_read())
-            })
-        });
-        let scans = scans.await?;
-        let is_unread = thorough && scans.values().all(|scan| scan.is_incomplete);
-        if is_unread && !expected.is_forced {
-            return Err(Fault::System(rustix::io::Errno::IO));
-        }
-        let opened: Vec<_> = roster.replicas.iter().filter_map(|disk| opened.remove(disk)).collect();
-        let candidate = |(replica, applied): &Opened| Candidate {
-            applied: *applied,
-            newest: scans.get(&replica.disk.id).and_then(LogContents::newest),
-            is_behind: expected.behind.contains(&replica.disk.id),
-        };
-        let candidates: Vec<_> = opened.iter().map(candidate).collect();
-        let logged: BTreeMap<FrameId, Bytes> = scans.into_values().flat_map(|scan| scan.frames).collect();
-        let replay = replay::plan(&candidates, &logged.keys().copied().collect()).ok_or(Fault::Corrupt)?;
-
-        let mut live = Live { frame: replay.last.max(expected.frame), ..Live::default() };
-        live.replicas = replay.stores.iter().map(|number| opened[*number].0.clone()).collect();
-        for id in &replay.frames {
-            live.overlay.logged.extend::<Changes>(frame::changes(&logged[id])?);
-        }
-        live.overlay.freeze(live.frame);
-        let meta = Meta::new(members, live);
-        meta.read_totals().await?;
-        if is_unread || replay.missing > 0 || expected.frame > replay.last {
-            meta.note_lost_frames();
-        }
-        Ok(meta)
+    let mut live = Live { frame: replay.last.max(expected.frame), ..Live::default() };
+    live.replicas = replay.stores.iter().map(|number| opened[*number].0.clone()).collect();
+    for id in &replay.frames {
+        live.overlay.logged.extend::<Changes>(frame::changes(&logged[id])?);
     }
-
-    /// Notes that commits are missing. It must come before [`Meta::start_logging`].
-    pub fn note_lost_frames(&self) {
-        // With the replayed frames, so that no store has them without knowing of the loss.
-        let live = &mut *self.live.lock();
-        live.lost.add(Gap::Frames);
-        Arc::make_mut(&mut live.overlay.frozen).extend(live.lost.rows());
+    live.overlay.freeze(live.frame);
+    let meta = Meta::new(members, live);
+    read_totals(&meta).await?;
+    if is_unread || replay.missing > 0 || expected.frame > replay.last {
+        meta.note_lost_frames();
     }
+    Ok(meta)
+}
 
-    /// The latest frame in the logs of a disk that may have held a replica.
-    pub fn last_logged(folder: &dyn Volume, after: u64) -> std::io::Result<u64> {
-        Ok(LogContents::read(folder, after, true, || ())?.newest().map_or(after, |id| id.number))
+pub(super) fn last_logged(folder: &dyn Volume, after: u64) -> std::io::Result<u64> {
+    Ok(LogContents::read(folder, after, true, || ())?.newest().map_or(after, |id| id.number))
+}
+
+/// Loads what is kept in memory throughout. Where some of it is lost, mending the table counts it again.
+async fn read_totals(meta: &Meta) -> Outcome {
+    for (_, gap) in GAPS.scan(meta).surviving().all().await? {
+        meta.live.lock().lost.add(gap);
     }
-
-    /// Brings every replica to the same frame and gives them this mount's salt. It must come before any change.
-    pub async fn start_logging(&self) -> Outcome {
-        self.checkpoint_above(usize::MAX).await
-    }
-
-    /// Loads what is kept in memory throughout. Where some of it is lost, mending the table counts it again.
-    async fn read_totals(&self) -> Outcome {
-        for (_, gap) in GAPS.scan(self).surviving().all().await? {
-            self.live.lock().lost.add(gap);
-        }
-        // A store that was built across a gap may be the only one that knows of it.
-        let replicas = self.live.lock().replicas.clone();
-        for alone in replicas.chunks(1) {
-            let gaps = |view: &View| view.slice(&GAPS.prefix(), &GAPS.prefix(), usize::MAX);
-            for (key, gap) in
-                self.read_stores(alone, Lane::Foreground, gaps).await.map_or(Vec::new(), |slice| slice.rows)
-            {
-                let live = &mut *self.live.lock();
-                if let (None, Some(gap)) = (live.overlay.get(&key), gap) {
-                    live.lost.add(decode(&gap)?);
-                }
+    // A store that was built across a gap may be the only one that knows of it.
+    let replicas = meta.live.lock().replicas.clone();
+    for alone in replicas.chunks(1) {
+        let gaps = |view: &View| view.slice(&GAPS.prefix(), &GAPS.prefix(), usize::MAX);
+        for (key, gap) in
+            meta.reader.read_stores(alone, Lane::Foreground, gaps).await.map_or(Vec::new(), |slice| slice.rows)
+        {
+            let live = &mut *meta.live.lock();
+            if let (None, Some(gap)) = (live.overlay.get(&key), gap) {
+                live.lost.add(decode(&gap)?);
             }
         }
-        let counters = COUNTERS.scan(self).surviving().next().await?;
-        let census = TALLIES.scan(self).surviving().all().await?;
-        let census = census.into_iter().map(|(class, (chunks, bytes))| (class, Tally { chunks, bytes })).collect();
-        let live = &mut *self.live.lock();
-        (live.counters, live.census) = (counters.map(|((), counters)| counters).unwrap_or_default(), census);
-        Ok(())
     }
+    let counters = COUNTERS.scan(meta).surviving().next().await?;
+    let census = TALLIES.scan(meta).surviving().all().await?;
+    let census = census.into_iter().map(|(class, (chunks, bytes))| (class, Tally { chunks, bytes })).collect();
+    let live = &mut *meta.live.lock();
+    (live.counters, live.census) = (counters.map(|((), counters)| counters).unwrap_or_default(), census);
+    Ok(())
 }

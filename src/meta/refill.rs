@@ -57,7 +57,7 @@ impl<'a> Refill<'a> {
     /// Returns whether it has taken any row. `doubt` is told of each file that may be old, in the batch of its row.
     pub async fn run(meta: &'a Arc<Meta>, doubt: &'a (dyn Fn(&mut Batch<'_>, Ino) + Sync)) -> Outcome<bool> {
         // Or the file could be deleted to make way for a new replica.
-        let _building = meta.building.lock().await;
+        let _building = meta.builder.pause().await;
         let mut refill = Refill { meta, lost: meta.lost(), doubt, has_taken: false };
         for name in [store::FILE, store::KEPT] {
             for disk in meta.members.disks().iter().filter(|disk| disk.condition().is_reachable()) {
