@@ -6,12 +6,12 @@
 //! |---|---|
 //! | `Members::changing` | Writing the labels |
 //! | `Disk::writers`, `streams`, `read_stream`, `background_stream` | Their callers' requests, which they limit |
-//! | `Disk::background_gate` | The wait until a background request may start |
-//! | `Disk::transfers` or `Disk::calls` | One request |
+//! | `Requests::background_gate` | The wait until a background request may start |
+//! | `Requests::transfers` or `Requests::calls` | One request |
 //! | `Folder::syncing` | Blocking syncs of directories, on a worker thread |
 //! | `Folder::ballast` | One blocking change to the ballast, on a worker thread |
 //! | `Folder::losses`, then `Folder::open` | No wait |
-//! | `Folder::directories`, `Disk::state`, `Disk::ledger` | No wait, and none is taken inside another |
+//! | `Folder::directories`, `Health::state`, `Disk::ledger` | No wait, and none is taken inside another |
 //! | `Members::roster`, `Members::disks`, `Shared::settings` | Only reading or replacing the value |
 
 mod ballast;
@@ -24,6 +24,7 @@ mod errors;
 mod fault;
 mod feature;
 mod flow;
+mod folder;
 mod geometry;
 mod head;
 mod health;
@@ -32,6 +33,7 @@ mod ledger;
 mod losses;
 mod members;
 mod redundancy;
+mod requests;
 mod room;
 mod roster;
 mod shared;

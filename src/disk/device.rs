@@ -1,46 +1,33 @@
-//! One member disk. All its I/O passes through here, to be limited, paced and counted.
+//! One member disk. It wires its parts from the bottom up, and hands each call to the one whose job it is.
+//!
+//! The parts document the calls. Their futures are returned as they are, since an `async fn` around one would hold its
+//! arguments a second time.
 
-use super::chunk_file::Folder;
-use super::errors::ErrorRecord;
-use super::flow::{Admission, Flow, Kind};
-use super::ledger::Ledger;
-use super::{Clock, Condition, Fault, Lane, Outcome, Pace, Shared};
-use crate::events::{self, Level};
-use crate::ids::DiskId;
-use crate::io::{self, BLOCK, Buffer, Handle, Payload, Pieces, Priority, Stopwatch, Transfer, Volume, until};
+use super::chunk_file::ChunkFiles;
+use super::clock::ClockWriter;
+use super::deletions::Deletions;
+use super::health::Health;
+use super::requests::Requests;
+use super::room::Room;
+use super::{
+    Clock, Condition, ErrorCounts, Fault, FileName, FolderListing, Lane, Ledger, Outcome, PendingChecks, Shared,
+};
+use crate::events::{Kind, Level};
+use crate::ids::{DiskId, Serial};
+use crate::io::{Handle, Pieces, Volume};
 use crate::report::Traffic;
 use crate::text::Text;
-use async_lock::{Semaphore, SemaphoreGuardArc};
+use async_lock::Semaphore;
 use bytes::Bytes;
-use event_listener::Event;
-use futures_channel::oneshot;
 use parking_lot::Mutex;
-use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Instant;
-
-const TRANSFERS_AT_ONCE: usize = 48;
-const CALLS_AT_ONCE: usize = 12;
-pub(super) struct State {
-    pub path: Text,
-    pub folder: Option<Arc<Folder>>,
-    /// How often it has been attached. What was unsynced during one attachment may be gone in the next.
-    pub attachments: u32,
-    pub flow: Flow,
-    pub watched: bool,
-    pub slow: bool,
-    pub hung: bool,
-    pub damaged: bool,
-    pub unmounted: bool,
-    pub out_since: Option<Stopwatch>,
-    pub recent_errors: VecDeque<Instant>,
-    pub errors: ErrorRecord,
-}
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 pub struct Disk {
     pub id: DiskId,
-    pub ledger: Mutex<Ledger>,
+    pub ledger: Arc<Mutex<Ledger>>,
     /// Bounds the chunk files that writers hold open at once.
     pub writers: Semaphore,
     /// Lets long writes go one after the other, which spares a drive seeks.
@@ -51,267 +38,332 @@ pub struct Disk {
     pub background_stream: async_lock::Mutex<()>,
     /// Segments that read-ahead has asked of it and not yet got.
     pub reading_ahead: AtomicUsize,
-    pub(super) shared: Arc<Shared>,
-    pub(super) state: Mutex<State>,
-    clock_is_due: AtomicBool,
-    transfers: Arc<Semaphore>,
-    calls: Arc<Semaphore>,
-    /// Keeps background requests in order while they wait to be admitted.
-    background_gate: async_lock::Mutex<()>,
-    request_ended: Event,
-    pub(super) condition_changed: Event,
-}
-
-/// Keeps a request counted and limited until it ends. It travels with the request, since the caller may stop waiting.
-struct Ticket<T> {
-    disk: Arc<Disk>,
-    number: usize,
-    reply: oneshot::Sender<Outcome<T>>,
-    _permit: SemaphoreGuardArc,
-}
-
-impl<T> Ticket<T> {
-    fn close(self, outcome: std::io::Result<T>) {
-        let (disk, outcome) = (self.disk, outcome.map_err(Fault::from));
-        let mut state = disk.state.lock();
-        state.flow.end(self.number, Instant::now());
-        // Only once every old request has ended, or a late write could land on top of a newer one.
-        if state.hung && state.flow.load() == 0 {
-            disk.tell(&state, Level::Info, events::Kind::Disk, "answers again");
-            (state.hung, state.slow, state.out_since) = (false, false, None);
-            disk.announce();
-        }
-        drop(state);
-        if let Err(fault) = outcome {
-            disk.blame(fault);
-        }
-        disk.request_ended.notify(usize::MAX);
-        let _ = self.reply.send(outcome);
-    }
+    health: Arc<Health>,
+    requests: Arc<Requests>,
+    room: Arc<Room>,
+    clock: Arc<ClockWriter>,
+    chunks: Arc<ChunkFiles>,
+    deletions: Arc<Deletions>,
 }
 
 impl Disk {
     pub fn new(id: DiskId, path: Text, shared: Arc<Shared>) -> Arc<Disk> {
-        let now = Instant::now();
-        let state = State {
-            path,
-            folder: None,
-            attachments: 0,
-            flow: Flow::new(now),
-            watched: false,
-            slow: false,
-            hung: false,
-            damaged: false,
-            unmounted: false,
-            out_since: None,
-            recent_errors: VecDeque::new(),
-            errors: ErrorRecord::default(),
-        };
+        let (ledger, health) = (Arc::default(), Health::new(&shared, path));
+        let requests = Requests::new(&shared, &health, &ledger);
+        let room = Room::new(&health, &requests, &ledger);
+        let clock = ClockWriter::new(&shared, &requests, &room);
+        let chunks = ChunkFiles::new(&shared, &health, &requests, &room, &clock);
+        let deletions = Deletions::new(&shared, &health, &requests, &chunks);
         Arc::new(Disk {
             id,
-            ledger: Mutex::default(),
+            ledger,
             writers: Semaphore::new(8),
             streams: Semaphore::new(2),
             read_stream: async_lock::Mutex::new(()),
             background_stream: async_lock::Mutex::new(()),
             reading_ahead: AtomicUsize::new(0),
-            shared,
-            state: Mutex::new(state),
-            clock_is_due: AtomicBool::new(false),
-            transfers: Arc::new(Semaphore::new(TRANSFERS_AT_ONCE)),
-            calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
-            background_gate: async_lock::Mutex::new(()),
-            request_ended: Event::new(),
-            condition_changed: Event::new(),
+            health,
+            requests,
+            room,
+            clock,
+            chunks,
+            deletions,
         })
     }
 
-    /// Takes the pool's folder on this disk, already locked, into use. Past errors do not keep it damaged.
     pub fn attach(&self, path: Text, volume: Arc<dyn Volume>) {
-        let mut state = self.state.lock();
-        (state.path, state.folder, state.damaged) = (path, Some(Arc::new(Folder::new(volume))), false);
-        (state.unmounted, state.out_since) = (false, None);
-        state.attachments += 1;
-        self.shared.deletions.ring();
-        state.recent_errors.clear();
-        self.announce();
-    }
-
-    /// Closes its files and gives up its lock.
-    pub async fn detach(&self) {
-        let folder = self.state.lock().folder.take();
-        self.announce();
-        let Some(folder) = folder else { return };
-        folder.volume.unlock();
-        let drained = until(&self.request_ended, || self.load() == 0);
-        let closed = async {
-            drained.await;
-            self.shared.workers.compute(move || drop(folder)).await;
-        };
-        io::either(closed, until(&self.condition_changed, || self.state.lock().hung)).await;
+        self.health.attach(path, volume);
     }
 
     pub fn path(&self) -> Text {
-        self.state.lock().path.clone()
+        self.health.path()
     }
 
-    /// Changes whenever the disk is attached anew, which may have dropped writes that were not synced.
     pub fn attachment(&self) -> u32 {
-        self.state.lock().attachments
+        self.health.attachment()
     }
 
-    /// Requests that it has not yet answered.
     pub fn load(&self) -> usize {
-        self.state.lock().flow.load()
+        self.health.load()
     }
 
-    /// Foreground and background.
     pub fn traffic(&self) -> (Traffic, Traffic) {
-        let flow = &self.state.lock().flow;
-        (flow.foreground.clone(), flow.background.clone())
+        self.health.traffic()
     }
 
-    /// Seconds that a write would take, by what the disk has shown.
     pub fn cost(&self, bytes: usize, seeks: bool) -> f64 {
-        self.state.lock().flow.cost(bytes, seeks)
+        self.health.cost(bytes, seeks)
     }
 
-    /// Blocks to put in the next request of a long read or write.
     pub fn piece(&self, lane: Lane) -> u32 {
-        let bytes = match lane {
-            Lane::Foreground => Buffer::LARGEST,
-            Lane::Background(pace) => self.state.lock().flow.piece(pace, Instant::now()),
-        };
-        (bytes / BLOCK) as u32
+        self.health.piece(lane)
     }
 
-    pub(super) fn folder(&self) -> Outcome<Arc<Folder>> {
-        self.state.lock().folder.clone().ok_or(Fault::Absent)
+    pub fn condition(&self) -> Condition {
+        self.health.condition()
     }
 
-    /// Waits out a hang: a caller with another copy to turn to stops waiting instead.
-    async fn issue<T>(self: &Arc<Self>, kind: Kind, lane: Lane, start: impl FnOnce(Priority, Ticket<T>)) -> Outcome<T> {
-        let is_transfer = matches!(kind, Kind::Read(_) | Kind::Write(_));
-        until(&self.condition_changed, || self.condition() != Condition::Hung).await;
-        let (gate, admitted) = match lane {
-            Lane::Background(pace) if is_transfer => {
-                (Some(self.background_gate.lock().await), Some(self.wait_for_admission(pace).await))
-            }
-            _ => (None, None),
-        };
-        let permit = if is_transfer { &self.transfers } else { &self.calls }.acquire_arc().await;
-        let (priority, number) = {
-            let (now, mut state) = (Instant::now(), self.state.lock());
-            state.folder.as_ref().ok_or(Fault::Absent)?;
-            let priority = admitted.unwrap_or_else(|| state.flow.priority(lane, now));
-            (priority, state.flow.begin(kind, lane, priority, now))
-        };
-        let (reply, mut answer) = oneshot::channel();
-        start(priority, Ticket { disk: self.clone(), number, reply, _permit: permit });
-        drop(gate);
-        if let Ok(Some(outcome)) = answer.try_recv() {
-            return outcome;
-        }
-        if !std::mem::replace(&mut self.state.lock().watched, true) {
-            self.shared.workers.spawn(self.clone().watch());
-        }
-        // A request is dropped unanswered only when the workers stop.
-        answer.await.unwrap_or(Err(Fault::Stopping))
+    pub fn is_damaged(&self) -> bool {
+        self.health.is_damaged()
     }
 
-    async fn wait_for_admission(&self, pace: Pace) -> Priority {
-        loop {
-            let request_ends = self.request_ended.listen();
-            let admission = self.state.lock().flow.admit(pace, Instant::now());
-            match admission {
-                Admission::Now(priority) => return priority,
-                Admission::Later(rest) => io::within(rest, request_ends).await,
-            };
-        }
+    pub fn is_unmounted(&self) -> bool {
+        self.health.is_unmounted()
     }
 
-    pub(super) async fn perform<T: Send + 'static>(
-        self: &Arc<Self>,
-        kind: Kind,
-        lane: Lane,
-        work: impl FnOnce(&Folder) -> std::io::Result<T> + Send + 'static,
-    ) -> Outcome<T> {
-        let folder = self.folder()?;
-        self.issue(kind, lane, |priority, ticket| {
-            self.shared.workers.call(priority, move || {
-                let outcome = work(&folder);
-                drop(folder);
-                ticket.close(outcome);
-            });
-        })
-        .await
+    pub fn out_for(&self) -> Duration {
+        self.health.out_for()
     }
 
-    /// Runs blocking calls on the pool's folder.
-    pub async fn call<T: Send + 'static>(
-        self: &Arc<Self>,
-        lane: Lane,
-        work: impl FnOnce(&dyn Volume) -> std::io::Result<T> + Send + 'static,
-    ) -> Outcome<T> {
-        self.perform(Kind::Call, lane, |folder| work(&*folder.volume)).await
+    pub fn record(&self, level: Level, kind: Kind, what: &str) {
+        self.health.record(level, kind, what);
     }
 
-    /// Like [`Disk::call`], for calls that end by making something durable.
-    pub async fn commit<T: Send + 'static>(
-        self: &Arc<Self>,
+    pub fn errors(&self) -> ErrorCounts {
+        self.health.errors()
+    }
+
+    pub fn add_errors(&self, errors: ErrorCounts) {
+        self.health.add_errors(errors);
+    }
+
+    pub fn clear_errors(&self) {
+        self.health.clear_errors();
+    }
+
+    pub fn note_bad_chunk(&self, name: FileName, fault: Fault) {
+        self.health.note_bad_chunk(name, fault);
+    }
+
+    pub fn note_whole_chunk(&self, name: FileName) {
+        self.health.note_whole_chunk(name);
+    }
+
+    pub fn clear_damaged(&self) {
+        self.health.clear_damaged();
+    }
+
+    pub fn note_synced(&self) {
+        self.health.note_synced();
+    }
+
+    pub fn note_read(&self) {
+        self.health.note_read();
+    }
+
+    pub fn set_damaged(&self) {
+        self.health.set_damaged();
+    }
+
+    pub fn stalls(&self, for_good: bool) -> impl Future<Output = ()> {
+        self.health.stalls(for_good)
+    }
+
+    pub fn unless_hung<T>(&self, work: impl Future<Output = Outcome<T>>) -> impl Future<Output = Outcome<T>> {
+        self.health.unless_hung(work)
+    }
+
+    pub fn detach(&self) -> impl Future<Output = ()> {
+        self.requests.detach()
+    }
+
+    pub fn inspect(&self) -> impl Future<Output = ()> {
+        self.requests.inspect()
+    }
+
+    pub fn call<T: Send + 'static>(
+        &self,
         lane: Lane,
         work: impl FnOnce(&dyn Volume) -> std::io::Result<T> + Send + 'static,
-    ) -> Outcome<T> {
-        self.perform(Kind::Sync, lane, |folder| work(&*folder.volume)).await
+    ) -> impl Future<Output = Outcome<T>> {
+        self.requests.call(lane, work)
     }
 
-    async fn transfer(
-        self: &Arc<Self>,
+    pub fn commit<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce(&dyn Volume) -> std::io::Result<T> + Send + 'static,
+    ) -> impl Future<Output = Outcome<T>> {
+        self.requests.commit(lane, work)
+    }
+
+    pub fn read(
+        &self,
         file: &Arc<dyn Handle>,
         offset: u64,
-        payload: Payload,
+        len: usize,
         lane: Lane,
-    ) -> Outcome<Payload> {
-        let kind = match payload {
-            Payload::Read(_) => Kind::Read(payload.bytes()),
-            Payload::Write(_) => Kind::Write(payload.bytes()),
-        };
-        self.issue(kind, lane, |priority, ticket| {
-            let done = Box::new(|outcome| ticket.close(outcome));
-            self.shared.workers.transfer(Transfer { handle: file.clone(), offset, payload, priority, done });
-        })
-        .await
+    ) -> impl Future<Output = Outcome<Bytes>> {
+        self.requests.read(file, offset, len, lane)
     }
 
-    pub async fn read(self: &Arc<Self>, file: &Arc<dyn Handle>, offset: u64, len: usize, lane: Lane) -> Outcome<Bytes> {
-        match self.transfer(file, offset, Payload::Read(Buffer::new(len)), lane).await? {
-            Payload::Read(buffer) => Ok(buffer.freeze()),
-            Payload::Write(_) => unreachable!("a transfer returns its own payload"),
-        }
-    }
-
-    pub async fn write(self: &Arc<Self>, file: &Arc<dyn Handle>, offset: u64, pieces: Pieces, lane: Lane) -> Outcome {
-        self.transfer(file, offset, Payload::Write(pieces), lane).await.map(drop)
+    pub fn write(
+        &self,
+        file: &Arc<dyn Handle>,
+        offset: u64,
+        pieces: Pieces,
+        lane: Lane,
+    ) -> impl Future<Output = Outcome> {
+        self.requests.write(file, offset, pieces, lane)
     }
 
     /// Asks the filesystem how full it is.
-    pub async fn measure(self: &Arc<Self>) -> Outcome {
+    pub async fn measure(&self) -> Outcome {
         self.sample(false).await
     }
 
-    /// Has the clock written at the next chance.
-    pub fn make_clock_due(&self) {
-        self.clock_is_due.store(true, Ordering::SeqCst);
-        self.shared.chunks_synced.ring();
+    pub(super) fn sample(&self, adjusts: bool) -> impl Future<Output = Outcome> {
+        self.room.sample(adjusts)
     }
 
-    /// Writes the clock if chunks have been synced since it was last written. Returns whether it did.
-    pub async fn advance_clock(self: &Arc<Self>, clock: Clock) -> Outcome<bool> {
-        if !self.clock_is_due.swap(false, Ordering::SeqCst) {
-            return Ok(false);
-        }
-        let disk = self.clone();
-        let written = self.commit(Lane::Foreground, move |folder| disk.retry_on_shortage(|| clock.write(folder))).await;
-        written.inspect_err(|_| self.clock_is_due.store(true, Ordering::SeqCst)).map(|()| true)
+    pub fn take_room(&self, more: u64) -> impl Future<Output = Outcome> {
+        self.room.take_room(more)
+    }
+
+    pub fn spend_room(&self, bytes: u64) -> impl Future<Output = bool> {
+        self.room.spend_room(bytes)
+    }
+
+    pub fn retry_on_shortage<T>(&self, call: impl FnMut() -> std::io::Result<T>) -> std::io::Result<T> {
+        self.room.retry_on_shortage(call)
+    }
+
+    pub fn make_clock_due(&self) {
+        self.clock.make_due();
+    }
+
+    pub fn advance_clock(&self, clock: Clock) -> impl Future<Output = Outcome<bool>> {
+        self.clock.advance(clock)
+    }
+
+    pub fn open_chunk(&self, name: FileName, lane: Lane) -> impl Future<Output = Outcome<Arc<dyn Handle>>> {
+        self.chunks.open_chunk(name, lane)
+    }
+
+    pub fn create_chunk(
+        &self,
+        name: FileName,
+        extents: Vec<Range<u64>>,
+        lane: Lane,
+    ) -> impl Future<Output = Outcome<Arc<dyn Handle>>> {
+        self.chunks.create_chunk(name, extents, lane)
+    }
+
+    pub fn sync_chunk(
+        &self,
+        file: Arc<dyn Handle>,
+        last: Option<(u64, Pieces)>,
+        is_new: bool,
+        lane: Lane,
+    ) -> impl Future<Output = Outcome> {
+        self.chunks.sync_chunk(file, last, is_new, lane)
+    }
+
+    pub fn reopen_chunk(&self, name: FileName, lane: Lane) -> impl Future<Output = Outcome<Arc<dyn Handle>>> {
+        self.chunks.reopen_chunk(name, lane)
+    }
+
+    pub fn remove_chunks(&self, names: Vec<FileName>) -> impl Future<Output = Outcome> {
+        self.chunks.remove_chunks(names)
+    }
+
+    pub fn chunk_directories(&self, lane: Lane) -> impl Future<Output = Outcome<Vec<String>>> {
+        self.chunks.chunk_directories(lane)
+    }
+
+    pub fn chunks_in(&self, directory: String, lane: Lane) -> impl Future<Output = Outcome<Vec<FileName>>> {
+        self.chunks.chunks_in(directory, lane)
+    }
+
+    pub fn sync_removals(&self) -> impl Future<Output = Outcome> {
+        self.chunks.sync_removals()
+    }
+
+    pub fn shape_chunk(
+        &self,
+        file: &Arc<dyn Handle>,
+        holes: Vec<Range<u64>>,
+        extents: Vec<Range<u64>>,
+        lane: Lane,
+    ) -> impl Future<Output = Outcome> {
+        self.chunks.shape_chunk(file, holes, extents, lane)
+    }
+
+    pub fn write_runs(
+        &self,
+        file: &Arc<dyn Handle>,
+        runs: &[(u64, Pieces)],
+        lane: Lane,
+    ) -> impl Future<Output = Outcome> {
+        self.chunks.write_runs(file, runs, lane)
+    }
+
+    pub fn remove_all_chunks(&self) -> impl Future<Output = Outcome> {
+        self.chunks.remove_all_chunks()
+    }
+
+    pub fn hear_deletions(&self) {
+        self.chunks.hear_deletions();
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.deletions.is_watched()
+    }
+
+    pub fn watch_for_deletions(&self) -> impl Future<Output = Outcome> {
+        self.deletions.watch_for_deletions()
+    }
+
+    pub fn pending_checks(&self) -> PendingChecks {
+        self.deletions.pending_checks()
+    }
+
+    pub fn take_pending_checks(&self) -> PendingChecks {
+        self.deletions.take_pending_checks()
+    }
+
+    pub fn request_checks(&self, checks: PendingChecks) {
+        self.deletions.request_checks(checks);
+    }
+
+    pub fn lost_chunks(&self) -> Vec<FileName> {
+        self.deletions.lost_chunks()
+    }
+
+    pub fn has_lost_chunks(&self) -> bool {
+        self.deletions.has_lost_chunks()
+    }
+
+    pub fn has_lost(&self, copy: Serial) -> bool {
+        self.deletions.has_lost(copy)
+    }
+
+    pub fn keeps_open(&self, copy: Serial) -> bool {
+        self.deletions.keeps_open(copy)
+    }
+
+    pub fn has_chunk(&self, name: FileName) -> impl Future<Output = Outcome<bool>> {
+        self.deletions.has_chunk(name)
+    }
+
+    pub fn forget_loss(&self, copy: Serial) {
+        self.deletions.forget_loss(copy);
+    }
+
+    pub fn list_folder(&self) -> impl Future<Output = Outcome<FolderListing>> {
+        self.deletions.list_folder()
+    }
+
+    pub fn find_lost_open_files(&self) -> impl Future<Output = Outcome> {
+        self.deletions.find_lost_open_files()
+    }
+
+    pub fn rewrite_chunk(
+        &self,
+        name: FileName,
+        draft: Serial,
+        extents: Vec<Range<u64>>,
+    ) -> impl Future<Output = Outcome> {
+        self.deletions.rewrite_chunk(name, draft, extents)
     }
 }

@@ -1,11 +1,16 @@
-//! Telling when a disk is slow, hung, damaged or failing.
+//! Telling when a disk is absent, slow, hung, damaged or failing.
 
-use super::device::State;
-use super::flow::Silence;
-use super::{Disk, ErrorCounts, FOLDER, Fault, FileName, Lane, Outcome, label};
-use crate::events::{Event, Kind, Level};
-use crate::io::{self, Access, Ailment, BLOCK, Buffer, Stopwatch, Volume, until};
-use futures_util::future::BoxFuture;
+use super::errors::ErrorRecord;
+use super::flow::{self, Admission, Flow, Silence};
+use super::folder::Folder;
+use super::{ErrorCounts, Fault, FileName, Lane, Outcome, Pace, Shared};
+use crate::events::{self, Kind, Level};
+use crate::io::{self, Ailment, BLOCK, Buffer, Priority, Stopwatch, Volume, until};
+use crate::report::Traffic;
+use crate::text::Text;
+use event_listener::Event;
+use parking_lot::Mutex;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -36,7 +41,133 @@ impl Condition {
     }
 }
 
-impl Disk {
+struct State {
+    path: Text,
+    folder: Option<Arc<Folder>>,
+    /// How often it has been attached. What was unsynced during one attachment may be gone in the next.
+    attachments: u32,
+    flow: Flow,
+    watched: bool,
+    slow: bool,
+    hung: bool,
+    damaged: bool,
+    unmounted: bool,
+    out_since: Option<Stopwatch>,
+    recent_errors: VecDeque<Instant>,
+    errors: ErrorRecord,
+}
+
+/// One lock covers the attachment, the open requests and the verdict, so that a request that ends can lift a hang.
+pub(super) struct Health {
+    shared: Arc<Shared>,
+    state: Mutex<State>,
+    condition_changed: Event,
+}
+
+impl Health {
+    pub fn new(shared: &Arc<Shared>, path: Text) -> Arc<Self> {
+        let now = Instant::now();
+        let state = State {
+            path,
+            folder: None,
+            attachments: 0,
+            flow: Flow::new(now),
+            watched: false,
+            slow: false,
+            hung: false,
+            damaged: false,
+            unmounted: false,
+            out_since: None,
+            recent_errors: VecDeque::new(),
+            errors: ErrorRecord::default(),
+        };
+        Arc::new(Self { shared: shared.clone(), state: Mutex::new(state), condition_changed: Event::new() })
+    }
+
+    /// Takes the pool's folder on this disk, already locked, into use. Past errors do not keep it damaged.
+    pub fn attach(&self, path: Text, volume: Arc<dyn Volume>) {
+        let mut state = self.state.lock();
+        (state.path, state.folder, state.damaged) = (path, Some(Arc::new(Folder::new(volume))), false);
+        (state.unmounted, state.out_since) = (false, None);
+        state.attachments += 1;
+        self.shared.deletions.ring();
+        state.recent_errors.clear();
+        self.announce();
+    }
+
+    pub fn path(&self) -> Text {
+        self.state.lock().path.clone()
+    }
+
+    /// Changes whenever the disk is attached anew, which may have dropped writes that were not synced.
+    pub fn attachment(&self) -> u32 {
+        self.state.lock().attachments
+    }
+
+    /// Requests that it has not yet answered.
+    pub fn load(&self) -> usize {
+        self.state.lock().flow.load()
+    }
+
+    /// Foreground and background.
+    pub fn traffic(&self) -> (Traffic, Traffic) {
+        let flow = &self.state.lock().flow;
+        (flow.foreground.clone(), flow.background.clone())
+    }
+
+    /// Seconds that a write would take, by what the disk has shown.
+    pub fn cost(&self, bytes: usize, seeks: bool) -> f64 {
+        self.state.lock().flow.cost(bytes, seeks)
+    }
+
+    /// Blocks to put in the next request of a long read or write.
+    pub fn piece(&self, lane: Lane) -> u32 {
+        let bytes = match lane {
+            Lane::Foreground => Buffer::LARGEST,
+            Lane::Background(pace) => self.state.lock().flow.piece(pace, Instant::now()),
+        };
+        (bytes / BLOCK) as u32
+    }
+
+    pub fn folder(&self) -> Outcome<Arc<Folder>> {
+        self.state.lock().folder.clone().ok_or(Fault::Absent)
+    }
+
+    /// Makes the disk absent, and returns the folder that it had.
+    pub fn take_folder(&self) -> Option<Arc<Folder>> {
+        let folder = self.state.lock().folder.take();
+        self.announce();
+        folder
+    }
+
+    pub fn admit(&self, pace: Pace) -> Admission {
+        self.state.lock().flow.admit(pace, Instant::now())
+    }
+
+    /// Returns the request's priority, and the number to end it by.
+    pub fn begin_request(
+        &self,
+        kind: flow::Kind,
+        lane: Lane,
+        admitted: Option<Priority>,
+    ) -> Outcome<(Priority, usize)> {
+        let (now, mut state) = (Instant::now(), self.state.lock());
+        state.folder.as_ref().ok_or(Fault::Absent)?;
+        let priority = admitted.unwrap_or_else(|| state.flow.priority(lane, now));
+        Ok((priority, state.flow.begin(kind, lane, priority, now)))
+    }
+
+    pub fn end_request(&self, number: usize) {
+        let mut state = self.state.lock();
+        state.flow.end(number, Instant::now());
+        // Only once every old request has ended, or a late write could land on top of a newer one.
+        if state.hung && state.flow.load() == 0 {
+            self.tell(&state, Level::Info, Kind::Disk, "answers again");
+            (state.hung, state.slow, state.out_since) = (false, false, None);
+            self.announce();
+        }
+    }
+
     pub fn condition(&self) -> Condition {
         match &*self.state.lock() {
             State { folder: None, .. } => Condition::Absent,
@@ -70,10 +201,10 @@ impl Disk {
         self.tell(&self.state.lock(), level, kind, what);
     }
 
-    pub(super) fn tell(&self, state: &State, level: Level, kind: Kind, what: &str) {
+    fn tell(&self, state: &State, level: Level, kind: Kind, what: &str) {
         self.shared
             .events
-            .record(Event::new(level, kind, format!("disk {} {what}", state.path)).on(state.path.clone()));
+            .record(events::Event::new(level, kind, format!("disk {} {what}", state.path)).on(state.path.clone()));
     }
 
     pub fn errors(&self) -> ErrorCounts {
@@ -107,14 +238,8 @@ impl Disk {
         self.state.lock().errors.note_whole(name.serial);
     }
 
-    /// Asks the kernel whether the disk's filesystem still works, which lets a sleeping drive sleep.
-    pub async fn inspect(self: &Arc<Self>) {
-        if self.condition() != Condition::Good {
-            return;
-        }
-        let (attachment, path, write) = (self.attachment(), self.path().to_path().join(FOLDER), !self.shared.read_only);
-        let look = move |folder: &dyn Volume| Ok(folder.ailment(&path, label::FILES[0], write));
-        let Ok(ailment) = self.call(Lane::Foreground, look).await else { return };
+    /// Takes in what the kernel said of the filesystem, unless the disk has been attached anew since `attachment`.
+    pub fn note_ailment(&self, attachment: u32, ailment: Option<Ailment>) {
         let state = &mut *self.state.lock();
         let was_unmounted = state.unmounted;
         match ailment {
@@ -150,15 +275,12 @@ impl Disk {
         self.state.lock().flow.progress(false, Instant::now());
     }
 
-    pub(super) fn announce(&self) {
+    fn announce(&self) {
         self.condition_changed.notify(usize::MAX);
         self.shared.news.ring();
     }
 
-    pub(super) fn blame(&self, fault: Fault) {
-        if fault == Fault::NoSpace {
-            self.ledger.lock().note_full();
-        }
+    pub fn blame(&self, fault: Fault) {
         if !fault.blames_disk() {
             return;
         }
@@ -200,7 +322,18 @@ impl Disk {
         io::either(work, self.stalls(true)).await.unwrap_or(Err(Fault::Hung))
     }
 
-    pub(super) async fn watch(self: Arc<Self>) {
+    /// Returns once it is not hung.
+    pub async fn answers(&self) {
+        until(&self.condition_changed, || self.condition() != Condition::Hung).await;
+    }
+
+    /// Returns whether the caller is to start [`Health::watch`], since nobody else has.
+    pub fn claim_watch(&self) -> bool {
+        !std::mem::replace(&mut self.state.lock().watched, true)
+    }
+
+    /// Times the open requests until none is left. `probe` starts a foreground request, and must not wait for it.
+    pub async fn watch(&self, probe: impl Fn()) {
         let (mut stopwatch, mut silence) = (Stopwatch::start(), Silence::default());
         loop {
             io::sleep(WATCH_INTERVAL).await;
@@ -218,21 +351,12 @@ impl Disk {
                 self.announce();
             }
             if with_idle > timeout / 2 && stalled.is_zero() {
-                self.shared.workers.spawn(self.clone().probe_for_hang());
+                probe();
             }
             if state.flow.load() == 0 {
                 state.watched = false;
                 return;
             }
         }
-    }
-
-    /// An unanswered request in the idle class may be starved rather than hung. A foreground read tells which.
-    fn probe_for_hang(self: Arc<Self>) -> BoxFuture<'static, ()> {
-        let access = Access { direct: true, ..Access::default() };
-        let read = move |folder: &dyn Volume| folder.open(label::FILES[0], access)?.read(&mut Buffer::new(BLOCK), 0);
-        Box::pin(async move {
-            let _ = self.commit(Lane::Foreground, read).await;
-        })
     }
 }
