@@ -83,9 +83,7 @@ impl Snapshots {
             _ if pool.meta.begin().timeline().now() >= Epoch::LAST => return Err(Error::NoNumber),
             _ => pool.files.room.require_metadata_room().await?,
         }
-        for feature in [Feature::Clones, Feature::Snapshots] {
-            pool.members.start_using(feature).await?;
-        }
+        pool.members.start_using(&[Feature::Clones, Feature::Snapshots]).await?;
         if let Some(kernel) = self.kernel.get() {
             kernel.write_back().await;
         }

@@ -219,12 +219,12 @@ impl Members {
         }
     }
 
-    /// Returns once the labels name `feature`. It must come before the first change that depends on the feature.
-    pub async fn start_using(&self, feature: Feature) -> Outcome {
-        if self.roster().uses(feature) {
+    /// Returns once the labels name these features. It must come before the first change that depends on one.
+    pub async fn start_using(&self, features: &[Feature]) -> Outcome {
+        if features.iter().all(|feature| self.roster().uses(*feature)) {
             return Ok(());
         }
-        Box::pin(self.change(|roster| roster.features.extend([feature.name().to_owned()]))).await
+        Box::pin(self.change(|roster| roster.features.extend(features.iter().map(|it| it.name().to_owned())))).await
     }
 
     /// Returns the disks that failed, unless all did.

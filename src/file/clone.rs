@@ -113,7 +113,7 @@ impl Cloner {
         self.cx.meta.admit().await?;
         self.room.refuse_while_starved().await?;
         self.room.require_metadata_room().await?;
-        self.cx.members.start_using(Feature::Clones).await?;
+        self.cx.members.start_using(&[Feature::Clones]).await?;
         let other = self.nodes.get_if_any(source.ino.origin()).await?.filter(|holder| holder.ino != target.ino);
         // In the order of their numbers, or two clones in opposite directions could wait for each other.
         let (mut lower, mut higher) = (None, None);

@@ -248,6 +248,9 @@ impl Filesystem for Requests {
 
     fn open(&self, request: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let Terms { sees_opens: true, can_map_uncached } = self.terms else { return reply.error(Errno::ENOSYS) };
+        if Ino(ino.0).snapshot().is_some() && flags.0 & libc::O_ACCMODE != libc::O_RDONLY {
+            return reply.error(Errno::EROFS);
+        }
         serve!(self, query(request), reply, |server| {
             let inode = server.fs.attributes(Ino(ino.0)).await?.inode;
             Ok(atime::caching(server.flags(), &inode, flags.0, can_map_uncached))

@@ -148,7 +148,7 @@ impl Builder {
             if was_diverting && was_correcting {
                 return Err(fault);
             }
-            self.members.start_using(Feature::DivertedChanges).await?;
+            self.members.start_using(&[Feature::DivertedChanges]).await?;
             let corrects = was_diverting || was_correcting;
             let store = open_store(&self.members, &stuck.disk, store::FILE, Opening::Write, corrects);
             let store = stuck.disk.unless_hung(store).await?;
