@@ -89,7 +89,7 @@ impl Files {
         let rows = map_rows::MapRows::new(cx, &store);
         let map = map::ChunkMap::new(cx, &store, &rows);
         let editor = map_edit::MapEditor::new(cx, &store, &rows, &map, &scattered, &unpublished);
-        let nodes = nodes::Nodes::new(cx, &damage, &snapshots, &map);
+        let nodes = nodes::Nodes::new(cx, &snapshots, &map);
         let tree = tree::Tree::new(cx, &snapshots, &nodes);
         let reader = read::FileReader::new(cx, &store, &map, &damage);
         let seeker = seek::Seeker::new(cx, &map);

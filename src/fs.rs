@@ -66,7 +66,12 @@ impl Fs {
 
     /// Comes before any change to these inodes, and before anything is read for it.
     async fn pass(&self, inodes: &[Ino]) -> Result<gate::Pass<'_>> {
-        if inodes.iter().any(|ino| ino.snapshot().is_some()) { Err(Errno::ROFS) } else { Ok(self.gate.pass().await) }
+        if inodes.iter().any(|ino| ino.snapshot().is_some()) {
+            return Err(Errno::ROFS);
+        }
+        let pass = self.gate.pass().await;
+        // The kernel then looks the path up again, if it came by one.
+        if self.is_any_superseded(inodes) { Err(Errno::STALE) } else { Ok(pass) }
     }
 
     /// Comes before replacing a row that was written in this epoch. Keeping it for a snapshot takes room, and must leave

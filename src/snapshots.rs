@@ -27,6 +27,8 @@ const UNDO_PREFIX: &str = "before-restore-";
 pub trait Kernel: Send + Sync {
     /// Returns once the pages that were dirtied through mappings have been written to the pool.
     fn write_back(&self) -> BoxFuture<'_, ()>;
+    /// From now until the end of the next [`Kernel::forget`], a name that it has cached may mean another inode.
+    fn doubt_names(&self);
     fn forget(&self, stale: Stale) -> BoxFuture<'_, ()>;
 }
 
@@ -168,6 +170,7 @@ impl Snapshots {
             catalog.set_restoring(&mut batch, number, Some(path.to_vec()));
             catalog.add(&mut batch, &undo, Origin::Restore)
         };
+        self.kernel.get().inspect(|kernel| kernel.doubt_names());
         let (outcome, stale) = self.carry_out(&closed, number, path).await;
         drop(closed);
         let (announced, undo_name) = (self.announce(&undo, stale).await, Text::from_bytes(&undo.name));

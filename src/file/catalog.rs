@@ -67,7 +67,7 @@ impl Catalog {
     /// Whether a new snapshot would differ from the latest.
     pub fn has_changes(&self) -> bool {
         // In this order, since a change is logged before its file leaves that list.
-        let is_published = self.unpublished.is_empty();
+        let is_published = self.unpublished.is_all_published();
         let history = self.cx.meta.counters().history;
         !(is_published && history.is_unchanged && self.get(history.epoch).is_some())
     }
@@ -80,8 +80,8 @@ impl Catalog {
     pub fn add(&self, batch: &mut Batch<'_>, name: &[u8], origin: Origin) -> Snapshot {
         let number = Epoch(batch.timeline().now().0 + 1);
         batch.count(|counters| (counters.history.epoch, counters.history.is_unchanged) = (number, true));
-        let (name, is_doubtful) = (Bytes::copy_from_slice(name), self.damage.has_lost_holes());
-        let snapshot = Snapshot { number, name, taken: Time::now(), origin, is_doubtful, ..Snapshot::default() };
+        let name = Bytes::copy_from_slice(name);
+        let snapshot = Snapshot { number, name, taken: Time::now(), origin, ..Snapshot::default() };
         self.put(batch, snapshot.clone());
         self.publish_timeline(batch);
         snapshot

@@ -132,7 +132,7 @@ impl Cloner {
         let target_size = target.state.lock().size;
         let state = source.state.lock();
         let overlaps = source.ino == target.ino && span.from.abs_diff(span.to) < span.len;
-        if overlaps || state.chunk_blocks.is_none() || (state.has_lost_holes && terms == Terms::LikeCopy) {
+        if overlaps || state.chunk_blocks.is_none() || (state.inode.has_lost_holes && terms == Terms::LikeCopy) {
             return 0;
         }
         span.in_whole_slots(self.cx.geometry.chunk_size(), state.size, target_size)

@@ -83,7 +83,7 @@ impl Cutter {
             state.version += 2;
             if size == 0 {
                 self.bodies.replace_body(batch, node.ino, state, Body::Empty);
-                (state.chunk_blocks, state.failure, state.has_lost_holes) = (None, None, false);
+                (state.chunk_blocks, state.failure, state.inode.has_lost_holes) = (None, None, false);
                 state.touched.clear();
                 self.damage.clear(batch, node.ino);
                 self.damage.note_stored(batch, node.ino, state);

@@ -38,10 +38,6 @@ impl DamageList {
         self.files.lock().get(&ino).copied()
     }
 
-    pub(super) fn has_lost_holes(&self) -> bool {
-        self.files.lock().values().any(|damage| *damage == Damage::Unmapped)
-    }
-
     pub fn files(&self) -> Vec<Ino> {
         self.files.lock().keys().copied().collect()
     }

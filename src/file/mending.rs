@@ -395,8 +395,9 @@ impl<'a> Mending<'a> {
         };
         let Some(node) = self.inode(ino).await? else { return Ok(true) };
         let Some(mut batch) = self.meta.begin_at(version) else { return Ok(false) };
-        node.update(&mut batch, |inode| inode.xattr_names = xattr_names);
-        node.state.lock().has_lost_holes |= blocks.is_some();
+        node.update(&mut batch, |inode| {
+            (inode.xattr_names, inode.has_lost_holes) = (xattr_names, inode.has_lost_holes || blocks.is_some())
+        });
         self.files.damage.record(&mut batch, ino, damage);
         Ok(true)
     }

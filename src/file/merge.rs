@@ -124,6 +124,10 @@ impl Merger {
 
     async fn rewrite(&self, node: &Arc<Node>, slot: &Slot, moving: &Shares, lane: Lane) -> Outcome {
         let copies = node.read(|inode| inode.copies);
+        if self.store.space.views_for(copies).iter().filter(|view| view.standing.is_writable()).count() < copies.into()
+        {
+            return Err(Fault::Absent);
+        }
         self.store.space.require_room(copies, SPARE_CHUNKS * self.cx.geometry.chunk_size())?;
         let mut sources = Vec::new();
         for (key, _) in moving.iter() {

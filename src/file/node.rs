@@ -2,7 +2,7 @@
 
 use super::versions::{VersionedInode, note_death};
 use crate::disk::{Fault, Geometry};
-use crate::ids::Ino;
+use crate::ids::{Epoch, Ino};
 use crate::io::BLOCK;
 use crate::meta::{
     Batch, Body, EndedName, Entry, INODES, Inode, Kind, LISTINGS, Listing, NAMES, SAVED_LISTINGS, SAVED_NAMES, Stamp,
@@ -69,6 +69,8 @@ pub(super) struct NodeState {
     pub stamp: Stamp,
     /// Its times have changed since it was logged.
     pub unlogged: bool,
+    /// The last epoch in which such a change was logged, as far as this mount knows.
+    pub times_logged_in: Epoch,
     pub size: u64,
     /// The occupied blocks, if the contents are in chunks.
     pub chunk_blocks: Option<u64>,
@@ -88,8 +90,7 @@ pub(super) struct NodeState {
     pub failure: Option<Fault>,
     /// Written data is waiting for room, and the table has the file as damaged in case it never gets any.
     pub is_at_risk: bool,
-    /// Records of its chunks were lost, so what looks like a hole may have been data.
-    pub has_lost_holes: bool,
+
     /// It is in a doubtful snapshot, and its blocks have been counted.
     pub is_checked: bool,
     pub deleted: bool,
@@ -110,6 +111,9 @@ impl NodeState {
         if !self.deleted {
             self.inode.save_last(batch, ino);
             INODES.put(batch, ino, &self.inode);
+            if self.unlogged {
+                self.times_logged_in = batch.timeline().now();
+            }
             (self.stamp, self.unlogged) = (batch.stamp(), false);
         }
     }

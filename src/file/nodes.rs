@@ -1,13 +1,13 @@
 //! The inodes in memory.
 
 use super::catalog::Catalog;
-use super::damage::DamageList;
+
 use super::map::ChunkMap;
 use super::node::Node;
 use super::past_inodes;
 use crate::disk::{Fault, Outcome};
 use crate::ids::{Epoch, Ino};
-use crate::meta::{Batch, Body, BodyId, DATA, Damage, Epochs, INODES, Inode, Stamp};
+use crate::meta::{Batch, Body, BodyId, DATA, Epochs, INODES, Inode, Stamp};
 use crate::store::{Context, Registry};
 use std::sync::Arc;
 
@@ -16,21 +16,15 @@ const NODE_WEIGHT: u64 = 640;
 
 pub struct Nodes {
     cx: Arc<Context>,
-    damage: Arc<DamageList>,
+
     catalog: Arc<Catalog>,
     map: Arc<ChunkMap>,
     loaded: Registry<Ino, Node>,
 }
 
 impl Nodes {
-    pub fn new(cx: &Arc<Context>, damage: &Arc<DamageList>, catalog: &Arc<Catalog>, map: &Arc<ChunkMap>) -> Arc<Self> {
-        Arc::new(Self {
-            cx: cx.clone(),
-            damage: damage.clone(),
-            catalog: catalog.clone(),
-            map: map.clone(),
-            loaded: Default::default(),
-        })
+    pub fn new(cx: &Arc<Context>, catalog: &Arc<Catalog>, map: &Arc<ChunkMap>) -> Arc<Self> {
+        Arc::new(Self { cx: cx.clone(), catalog: catalog.clone(), map: map.clone(), loaded: Default::default() })
     }
 
     fn capacity(&self) -> usize {
@@ -71,7 +65,8 @@ impl Nodes {
         if let Some(expected) = node.read(|inode| inode.body.chunk_blocks()).filter(|_| unchecked) {
             let found = self.map.count_blocks(&node).await?;
             let state = &mut *node.state.lock();
-            (state.has_lost_holes, state.is_checked) = (found != expected, true);
+            state.inode.has_lost_holes |= found != expected;
+            state.is_checked = true;
         }
         Ok(node)
     }
@@ -84,10 +79,7 @@ impl Nodes {
             let inode = INODES.get(&self.cx.meta, ino).await?.ok_or(Fault::NoSuchInode)?;
 
             // Whatever last changed it may not be durable yet.
-            let node = Node::new(ino, inode, self.cx.meta.begin().stamp());
-            let has_lost_holes = self.damage.of(ino) == Some(Damage::Unmapped);
-            node.state.lock().has_lost_holes = has_lost_holes;
-            Ok(node)
+            Ok(Node::new(ino, inode, self.cx.meta.begin().stamp()))
         };
         Box::pin(self.loaded.load(ino, self.capacity(), load)).await
     }

@@ -42,6 +42,8 @@ pub struct Pruner {
     bodies: Arc<SmallBodies>,
     scattered: Arc<Scattered>,
     progress: Mutex<Progress>,
+    /// A round does not wait for a slot that a hung disk holds up, and the next must not work on it meanwhile.
+    pruning_slot: async_lock::Mutex<()>,
 }
 
 impl Pruner {
@@ -56,14 +58,30 @@ impl Pruner {
     ) -> Arc<Self> {
         let (cx, store, catalog, nodes) = (cx.clone(), store.clone(), catalog.clone(), nodes.clone());
         let (editor, bodies, scattered) = (editor.clone(), bodies.clone(), scattered.clone());
-        Arc::new(Self { cx, store, catalog, nodes, editor, bodies, scattered, progress: Mutex::default() })
+        Arc::new(Self {
+            cx,
+            store,
+            catalog,
+            nodes,
+            editor,
+            bodies,
+            scattered,
+            progress: Mutex::default(),
+            pruning_slot: Default::default(),
+        })
+    }
+
+    /// The deleted snapshots whose turn has yet to end, oldest first.
+    fn waiting(&self) -> Vec<Epoch> {
+        let mut deleted = self.catalog.deleted();
+        deleted.retain(|snapshot| !self.progress.lock().finished.contains(snapshot));
+        deleted
     }
 
     /// The deleted snapshot to work on, and where to go on.
     fn next(&self) -> Option<(Epoch, Option<Row>)> {
-        let (deleted, progress) = (self.catalog.deleted(), self.progress.lock());
-        let fresh = || deleted.into_iter().find(|it| !progress.finished.contains(it)).map(|it| (it, None));
-        progress.place.map(|(snapshot, row)| (snapshot, Some(row))).or_else(fresh)
+        let place = self.progress.lock().place.map(|(snapshot, row)| (snapshot, Some(row)));
+        place.or_else(|| self.waiting().first().map(|snapshot| (*snapshot, None)))
     }
 
     pub fn has_work(&self) -> bool {
@@ -85,7 +103,10 @@ impl Pruner {
     }
 
     async fn prune_step(self: &Arc<Self>, snapshot: Epoch, after: Option<Row>, budget: &mut usize) -> Outcome {
-        let next = self.cx.meta.begin().timeline().next_after(snapshot).filter(|_| snapshot > Epoch(0));
+        let live = self.cx.meta.begin().timeline().next_after(snapshot);
+        // What lies beyond another deleted snapshot is left to that one's turn.
+        let deleted = self.waiting().into_iter().find(|other| *other > snapshot);
+        let next = live.into_iter().chain(deleted).min().filter(|_| snapshot > Epoch(0));
         let rows = DEATHS.scan(&self.cx.meta).surviving();
         let mut rows = match after {
             Some(row) => rows.starting_after(row),
@@ -151,6 +172,7 @@ impl Pruner {
 
     async fn prune_slot(&self, id: SlotId, died: Epoch) -> Outcome {
         let meta = &*self.cx.meta;
+        let _pruning = self.pruning_slot.lock().await;
         // The file may be adding to this row.
         let node = self.nodes.get_if_any(id.ino).await?;
         let _exclusive = if let Some(node) = &node { Some(node.exclusive().await) } else { None };

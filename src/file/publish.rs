@@ -221,7 +221,7 @@ impl Publisher {
         self.bodies.replace_body(&mut batch, node.ino, state, Body::Chunks { blocks });
         state.inode.size = size;
         // A restore tells by the times whether a file has changed since a snapshot, so no crash may keep the old ones.
-        let is_first_in_epoch = state.inode.epochs.inode < batch.timeline().now() && state.inode.links > 0;
+        let is_first_in_epoch = state.times_logged_in < batch.timeline().now();
         if changed || (state.unlogged && (!data_only || is_first_in_epoch)) {
             state.log(&mut batch, node.ino);
         }

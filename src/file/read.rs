@@ -47,7 +47,7 @@ impl FileReader {
                     state.stored_version,
                     body,
                     state.small.as_ref().map(|small| part(&small.bytes)),
-                    state.has_lost_holes,
+                    state.inode.has_lost_holes,
                 )
             };
             let read = match (small, body) {

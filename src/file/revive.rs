@@ -86,8 +86,7 @@ impl Reviver {
         }
         let mut batch = self.cx.meta.begin();
         node.update(&mut batch, |inode| inode.modified = old.modified);
-        if past.state.lock().has_lost_holes {
-            node.state.lock().has_lost_holes = true;
+        if old.has_lost_holes {
             self.damage.record(&mut batch, node.ino, Damage::Unmapped);
         }
         Ok(())

@@ -35,7 +35,7 @@ impl Seeker {
             let state = node.state.lock();
             let small_end = state.chunk_blocks.is_none().then(|| state.small_len().next_multiple_of(BLOCK) as u64);
             // A copy must meet the error, and not skip what may have been data.
-            (state.size, small_end.or(state.has_lost_holes.then_some(state.size)))
+            (state.size, small_end.or(state.inode.has_lost_holes.then_some(state.size)))
         };
         let found = match (small_end, target) {
             _ if offset >= size => return Ok(None),

@@ -18,7 +18,7 @@ use crate::store::{Context, Store};
 use std::ops::Range;
 use std::sync::Arc;
 
-const RESERVE_AT_ONCE: usize = 64;
+const RESERVE_AT_ONCE: usize = 32;
 const BLOCK_BYTES: u64 = BLOCK as u64;
 
 pub struct Shaper {
@@ -92,6 +92,8 @@ impl Shaper {
             self.writer.zero_within_block(node, edge.start..edge.end.min(size)).await?;
         }
         if start < end {
+            // The holes are logged at once, and no crash may keep the old times with them.
+            node.state.lock().touch();
             self.cutter.hollow(node, start..end).await?;
         }
         node.state.lock().touch();
@@ -99,31 +101,40 @@ impl Shaper {
         Ok(())
     }
 
-    /// Has the disks set a range aside, so that writes to it cannot lack room. With `extend` the file grows to hold it.
-    pub async fn allocate(self: &Arc<Self>, node: &Arc<Node>, range: Range<u64>, extend: bool) -> Outcome {
+    /// Comes before a reservation. It refuses at once what cannot fit, rather than after filling the pool.
+    pub async fn require_room(self: &Arc<Self>, node: &Arc<Node>, range: &Range<u64>) -> Outcome {
         self.cx.meta.admit().await?;
         self.room.refuse_while_starved().await?;
+        self.room.making_room(node, None, || async { self.could_hold(node, range) }).await
+    }
 
-        self.room.making_room(node, None, || async { self.could_hold(node, &range) }).await?;
-        for (done, (index, bytes)) in self.cx.geometry.spans(range.clone()).enumerate() {
+    /// Has the disks set the start of a range aside, so that writes to it cannot lack room. Returns where it got to.
+    pub async fn reserve_some(self: &Arc<Self>, node: &Arc<Node>, range: Range<u64>) -> Outcome<u64> {
+        let mut done = range.start;
+        for (index, bytes) in self.cx.geometry.spans(range.clone()).take(RESERVE_AT_ONCE) {
             self.room
                 .making_room(node, Some(index), || self.reserve_span(node, index, Geometry::covering(&bytes)))
                 .await?;
-            if (done + 1) % RESERVE_AT_ONCE == 0 {
-                self.publisher.publish(node, false).await?;
-                self.cx.meta.admit().await?;
-            }
+            done += bytes.len() as u64;
         }
+        if done < range.end {
+            self.publisher.publish(node, false).await?;
+            self.cx.meta.admit().await?;
+        }
+        Ok(done)
+    }
+
+    /// Ends a reservation. The file grows to `size`, unless it is larger.
+    pub async fn finish_reserving(self: &Arc<Self>, node: &Arc<Node>, size: u64) -> Outcome {
         let node = &node.exclusive().await;
-        if extend && range.end > node.state.lock().size {
-            self.resize(node, range.end).await?;
+        if size > node.state.lock().size {
+            self.resize(node, size).await?;
         }
         node.state.lock().touch();
         self.unpublished.add(node);
         Ok(())
     }
 
-    /// Refuses at once what cannot fit, rather than after filling the pool.
     fn could_hold(&self, node: &Node, range: &Range<u64>) -> Outcome {
         let attributes = node.attributes();
         self.store

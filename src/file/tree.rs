@@ -5,7 +5,7 @@ use super::node::Node;
 use super::nodes::Nodes;
 use super::past_inodes::entry_of;
 use super::versions::{note_death, saved};
-use crate::disk::Outcome;
+use crate::disk::{Fault, Outcome};
 use crate::ids::{Epoch, Ino};
 use crate::meta::{
     EndedName, Entry, Kind, LISTINGS, Listing, NAMES, SAVED_LISTINGS, SAVED_NAMES, SAVED_XATTRS, SavedXattrs,
@@ -77,24 +77,32 @@ impl Tree {
         most: usize,
     ) -> Outcome<Vec<(u64, Listing)>> {
         let (meta, origin, mut seen) = (&*self.cx.meta, directory.origin(), BTreeMap::new());
-        let mut last = self.nodes.get(directory).await?.read(|inode| inode.last_position);
-        // Returns whether the scan is to go on.
-        let mut offer = |position: u64, listing: Listing, died: Epoch| {
-            let is_in_reach = position <= last;
-            if is_in_reach && listing.born < snapshot && snapshot <= died {
-                seen.insert(position, Listing { ino: listing.ino.in_snapshot(snapshot), ..listing });
-                if seen.len() > most {
-                    last = seen.pop_last().map_or(0, |(beyond, _)| beyond);
+        let (last, mut after) = (self.nodes.get(directory).await?.read(|inode| inode.last_position), after);
+        let mut live = LISTINGS.scan_under(meta, origin).starting_after((origin, after));
+        // A window at a time, or a page of replaced entries would take a pass over all the live ones behind it.
+        while seen.len() < most && after < last {
+            let window = live.take(most).await?;
+            let end = window.get(most - 1).map_or(last, |((_, position), _)| last.min(*position));
+            let is_seen =
+                |((_, position), listing): &((Ino, u64), Listing)| *position <= end && listing.born < snapshot;
+            seen.extend(window.into_iter().filter(is_seen).map(|((_, position), listing)| (position, listing)));
+            let (mut saved, mut found) =
+                (SAVED_LISTINGS.scan_under(meta, origin).starting_at((origin, (after + 1, snapshot))), 0);
+            while let Some(((_, (position, died)), listing)) =
+                saved.next().await?.filter(|((_, (at, _)), _)| *at <= end && found < most)
+            {
+                if listing.born < snapshot && snapshot <= died {
+                    seen.insert(position, listing);
+                    found += 1;
                 }
             }
-            is_in_reach
-        };
-        let mut live = LISTINGS.scan_under(meta, origin).starting_after((origin, after));
-        while live.next().await?.is_some_and(|((_, position), listing)| offer(position, listing, Epoch::LAST)) {}
-        let mut saved = SAVED_LISTINGS.scan_under(meta, origin).starting_after((origin, (after, Epoch(u32::MAX))));
-        while saved.next().await?.is_some_and(|((_, (position, died)), listing)| offer(position, listing, died)) {}
+            after = end;
+        }
         self.still_there(directory).await?;
-        Ok(seen.into_iter().collect())
+        let in_snapshot = |(position, listing): (u64, Listing)| {
+            (position, Listing { ino: listing.ino.in_snapshot(snapshot), ..listing })
+        };
+        Ok(seen.into_iter().take(most).map(in_snapshot).collect())
     }
 
     /// What was read from a snapshot that is being deleted may be a part of what it had.
@@ -123,8 +131,14 @@ impl Tree {
 
     async fn saved_xattrs(&self, ino: Ino) -> Outcome<Option<Vec<(Bytes, Bytes)>>> {
         let Some(snapshot) = ino.snapshot() else { return Ok(None) };
+        let origin = self.nodes.get_if_any(ino.origin()).await?;
+        let is_replaced = origin.is_none_or(|live| live.read(|inode| inode.epochs.xattrs >= snapshot));
         let found = saved(&SAVED_XATTRS, &self.cx.meta, ino.origin(), snapshot, |saved| saved.born).await?;
         self.still_there(ino).await?;
+        // The saved row was lost, and today's attributes must not pass for it.
+        if is_replaced && found.is_none() {
+            return Err(Fault::Corrupt);
+        }
         Ok(found.map(|saved| saved.all))
     }
 

@@ -4,7 +4,7 @@ use super::protection::{require_extensible, require_unprotected};
 use super::{Fs, LARGEST_FILE, LONGEST_TARGET, Result};
 use crate::disk::Fault;
 use crate::file::{Incoming, Node, Seek, Span};
-use crate::ids::Ino;
+use crate::ids::{Epoch, Ino};
 use crate::io::{Pieces, begin_change};
 use crate::meta::Kind;
 use crate::store::Capacity;
@@ -85,18 +85,26 @@ impl Fs {
     }
 
     pub async fn allocate(&self, ino: Ino, offset: u64, len: u64, how: Allocation, clear_set_ids: bool) -> Result {
-        let _pass = self.pass(&[ino]).await?;
+        let pass = self.pass(&[ino]).await?;
         let (node, range) = (self.file(ino).await?, range(offset, len)?);
         if matches!(how, Allocation::Reserve { .. }) { require_extensible(&node) } else { require_unprotected(&node) }?;
         begin_change()?;
         self.drop_privileges(&node, clear_set_ids).await?;
         if matches!(how, Allocation::Punch | Allocation::Zero { .. }) {
+            self.admit_replacing(Epoch(0)).await?;
             self.pool.files.shaper.punch(&node, range.clone()).await?;
         }
-        if let Allocation::Reserve { keep_size } | Allocation::Zero { keep_size } = how {
-            self.pool.files.shaper.allocate(&node, range, !keep_size).await?;
+        let (Allocation::Reserve { keep_size } | Allocation::Zero { keep_size }) = how else { return Ok(()) };
+        let (shaper, mut done) = (&self.pool.files.shaper, range.start);
+        shaper.require_room(&node, &range).await?;
+        drop(pass);
+        // A pass for each step, or a snapshot that waits for all of them would keep other writers waiting too.
+        while done < range.end {
+            let _pass = self.pass(&[ino]).await?;
+            done = shaper.reserve_some(&node, done..range.end).await?;
         }
-        Ok(())
+        let _pass = self.pass(&[ino]).await?;
+        Ok(shaper.finish_reserving(&node, if keep_size { 0 } else { range.end }).await?)
     }
 
     pub async fn seek(&self, ino: Ino, offset: u64, target: Seek) -> Result<u64> {
@@ -116,8 +124,11 @@ impl Fs {
         let (mut done, mut moved) = (0, 0);
         while done < len && moved < LONGEST_COPY {
             self.gate.slow_down().await;
-            let _pass = self.gate.pass().await;
-            match self.copy_step(&source, from.1 + done, &target, to.1 + done, len - done).await {
+            let step = async {
+                let _pass = self.pass(&[to.0]).await?;
+                self.copy_step(&source, from.1 + done, &target, to.1 + done, len - done).await
+            };
+            match step.await {
                 Ok(0) => break,
                 Ok(step) => (done, moved) = (done + step, moved + step.min(COPY_STEP)),
                 Err(errno) if done == 0 => return Err(errno),

@@ -14,8 +14,10 @@ use std::time::{Duration, Instant};
 const DELAYS: [u64; 4] = [0, 4, 16, 48];
 /// After a round as short as this, so little is left that the gate may close.
 const SHORT_ROUND: Duration = Duration::from_millis(25);
-/// The first attempt opens the gate again after this. Each further one waits a quarter longer.
+/// An attempt that takes longer opens the gate again.
 const LEAST_PATIENCE: Duration = Duration::from_millis(80);
+/// After this, the disks are too slow for that, and each attempt may take a quarter longer than the last.
+const BRIEF_ATTEMPTS_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Gate {
@@ -55,7 +57,7 @@ impl Gate {
     }
 
     async fn close_slowing_writers(&self, pool: &Pool) -> Outcome<Closed<'_>> {
-        let (mut delays, mut patience) = (DELAYS.into_iter(), LEAST_PATIENCE);
+        let (mut delays, mut patience, first) = (DELAYS.into_iter(), LEAST_PATIENCE, Instant::now());
         while patience < pool.members.shared.settings().timeout {
             delays.next().inspect(|delay| self.delay.store(*delay, Relaxed));
             let started = Instant::now();
@@ -71,7 +73,9 @@ impl Gate {
                 return Ok(closed);
             }
             io::sleep(LEAST_PATIENCE).await;
-            patience += patience / 4;
+            if first.elapsed() > BRIEF_ATTEMPTS_FOR {
+                patience += patience / 4;
+            }
         }
         Err(Fault::Hung)
     }

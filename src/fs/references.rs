@@ -13,6 +13,8 @@ pub struct References {
     /// The kernel's counts may pass 32 bits. Wrapping keeps the difference right.
     pages: HashMap<u64, [u32; PAGE as usize]>,
     nameless: HashSet<Ino>,
+    /// Those of them whose names a restore has taken.
+    superseded: HashSet<Ino>,
 }
 
 impl References {
@@ -39,6 +41,7 @@ impl Fs {
         let references = &mut *self.references.lock();
         references.add(ino, (times as u32).wrapping_neg());
         if references.count(ino) == 0 && references.nameless.remove(&ino) {
+            references.superseded.remove(&ino);
             self.pool.files.reclaimer.reap_later(ino);
         }
     }
@@ -78,6 +81,20 @@ impl Fs {
         } else {
             _ = references.nameless.insert(ino)
         }
+    }
+
+    /// A restore has taken a name of this inode. If that was its last, a change to it would be in neither the tree nor
+    /// the snapshot that undoes the restore, so it must fail.
+    pub(super) fn supersede(&self, ino: Ino) {
+        let references = &mut *self.references.lock();
+        if references.nameless.contains(&ino) {
+            references.superseded.insert(ino);
+        }
+    }
+
+    pub(super) fn is_any_superseded(&self, inodes: &[Ino]) -> bool {
+        let references = self.references.lock();
+        inodes.iter().any(|ino| references.superseded.contains(ino))
     }
 
     pub(super) fn adopt(&self, batch: &mut Batch<'_>, ino: Ino) {

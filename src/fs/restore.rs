@@ -1,7 +1,7 @@
 //! Making a part of the live tree as a snapshot has it.
 //!
 //! A file that differs is replaced by a new inode, as a rename would replace it, so whoever has the old one open goes on
-//! seeing all of the old one. Directories stay, and get their entries and attributes back. Each step leaves a sound tree,
+//! seeing all of the old one, but cannot change it. Directories stay, and get their entries and attributes back. Each step leaves a sound tree,
 //! and doing all of them again from the start ends with the same one, which is how a restore resumes.
 
 use super::{Closed, Fs, Result};
@@ -192,6 +192,7 @@ impl<'a> Restore<'a> {
         let (mut batch, now) = (self.fs.pool.meta.begin(), Time::now());
         parent.detach(&mut batch, &name, entry, &node, now);
         self.fs.drop_link(&mut batch, &node, now);
+        self.fs.supersede(node.ino);
         self.note_stale(parent, name, [node.ino]);
         Ok(())
     }
@@ -242,6 +243,7 @@ impl<'a> Restore<'a> {
         if let Some((entry, old)) = &old {
             parent.detach(&mut batch, name, *entry, old, now);
             self.fs.drop_link(&mut batch, old, now);
+            self.fs.supersede(old.ino);
         }
         let is_new = node.update(&mut batch, |inode| {
             let links = if inode.kind == Kind::Directory { 2 } else { inode.links + 1 };
@@ -327,6 +329,6 @@ fn is_directory(node: &Node) -> bool {
 
 /// Whether a live inode is unchanged since a snapshot. Whatever a user does to one sets its time of change.
 fn is_same(live: &Node, past: &Node) -> bool {
-    let signs = |inode: &Inode| (inode.changed, inode.modified, inode.size, inode.permissions);
+    let signs = |inode: &Inode| (inode.changed, inode.modified, inode.size, inode.permissions, inode.body);
     live.ino == past.ino.origin() && live.read(signs) == past.read(signs)
 }

@@ -14,9 +14,14 @@ impl Kernel for Server {
         take_dirty_pages(self.cache(), self.device.get().copied(), self.timeout()).map(drop).boxed()
     }
 
+    fn doubt_names(&self) {
+        self.cache().set_doubting_names(true);
+    }
+
     fn forget(&self, stale: Stale) -> BoxFuture<'_, ()> {
         let forget = async move {
             self.cache().forget_names(stale.names).await;
+            self.cache().set_doubting_names(false);
             let mut directories = Vec::new();
             // A file's pages are still right, since its inode was replaced and not changed.
             for ino in stale.inodes {

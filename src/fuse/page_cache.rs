@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 pub const WHOLE: Range<u64> = 0..u64::MAX;
@@ -29,11 +29,20 @@ pub struct PageCache {
     begun: AtomicU64,
     ended: AtomicU64,
     idle: Event,
+    is_doubting_names: AtomicBool,
 }
 
 impl PageCache {
     pub fn new(device: OwnedFd, notifier: Notifier, workers: Arc<Workers>) -> PageCache {
-        PageCache { device, notifier, workers, begun: 0.into(), ended: 0.into(), idle: Event::new() }
+        PageCache {
+            device,
+            notifier,
+            workers,
+            begun: 0.into(),
+            ended: 0.into(),
+            idle: Event::new(),
+            is_doubting_names: false.into(),
+        }
     }
 
     pub fn device(&self) -> BorrowedFd<'_> {
@@ -69,10 +78,22 @@ impl PageCache {
     /// It waits for the requests that are under way in these directories.
     pub async fn forget_names(&self, names: Vec<(Ino, Bytes)>) {
         let notifier = self.notifier.clone();
-        let forget = move |(directory, name): (Ino, Bytes)| {
-            _ = notifier.inval_entry(INodeNo(directory.0), OsStr::from_bytes(&name))
-        };
-        self.workers.compute(move || names.into_iter().for_each(forget)).await;
+        self.workers.compute(move || forget_names(&notifier, &names)).await;
+    }
+
+    pub fn set_doubting_names(&self, is_doubting: bool) {
+        self.is_doubting_names.store(is_doubting, SeqCst);
+    }
+
+    /// The kernel is about to give these names to the inodes that it believes to be renamed. During a restore that belief
+    /// may be old, so it is made to forget them once it has its answer.
+    pub fn note_renamed(&self, names: [(Ino, &[u8]); 2]) {
+        if self.is_doubting_names.load(SeqCst) {
+            let (notifier, names) =
+                (self.notifier.clone(), names.map(|(ino, name)| (ino, Bytes::copy_from_slice(name))));
+            // Not a worker, which may be the one that has yet to send that answer.
+            let _ = std::thread::Builder::new().name("evict".into()).spawn(move || forget_names(&notifier, &names));
+        }
     }
 
     /// It waits for nothing.
@@ -136,4 +157,9 @@ fn evict(notifier: &Notifier, ino: Ino, range: Range<u64>) -> std::io::Result<()
     // To the kernel, a length of 0 means all the rest.
     let len = if range.end > i64::MAX as u64 { 0 } else { range.end.saturating_sub(range.start) };
     if range.is_empty() { Ok(()) } else { notifier.inval_inode(INodeNo(ino.0), range.start as i64, len as i64) }
+}
+
+fn forget_names(notifier: &Notifier, names: &[(Ino, Bytes)]) {
+    // It fails for a name that the kernel does not have.
+    names.iter().for_each(|(directory, name)| _ = notifier.inval_entry(INodeNo(directory.0), OsStr::from_bytes(name)));
 }

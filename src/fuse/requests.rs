@@ -230,6 +230,7 @@ impl Filesystem for Requests {
         serve!(self, change(request, Effect::Names), reply, |server| {
             let (from, to) = ((Ino(parent.0), &name[..]), (Ino(new_parent.0), &new_name[..]));
             let moved = server.fs.rename_noting_moves(from, to, how).await?;
+            server.cache().note_renamed([from, to]);
             // The kernel would go on listing the old `..`.
             if !moved.is_empty() {
                 Box::pin(server.cache().evict(moved.into_iter().map(|directory| (directory, WHOLE)).collect())).await;

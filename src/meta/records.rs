@@ -149,6 +149,9 @@ pub struct Inode {
     pub is_mapped: bool,
     #[serde(deserialize_with = "or_default")]
     pub epochs: Epochs,
+    /// Records of its chunks were lost, so what looks like a hole may have been data.
+    #[serde(deserialize_with = "or_default")]
+    pub has_lost_holes: bool,
 }
 
 /// When each part of an inode was last written.
@@ -311,8 +314,8 @@ mod tests {
         let inode = Inode { flags: 0x10, ..Inode::born_now() };
         let bytes = encode(&inode);
         assert_eq!(decode(&bytes), Ok(inode.clone()));
-        assert_eq!(decode(&bytes[..bytes.len() - 5]), Ok(Inode { flags: 0, ..inode }));
-        assert_eq!(decode::<Inode>(&bytes[..bytes.len() - 6]), Err(Fault::Corrupt));
+        assert_eq!(decode(&bytes[..bytes.len() - 6]), Ok(Inode { flags: 0, ..inode }));
+        assert_eq!(decode::<Inode>(&bytes[..bytes.len() - 7]), Err(Fault::Corrupt));
     }
 
     #[test]
