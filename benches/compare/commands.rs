@@ -15,7 +15,7 @@ const PROBE_FILES: usize = 5000;
 const FILLERS: usize = 4;
 const DATA_MIB: usize = 1024;
 
-fn for_each_file(dir: &Path, files: usize, act: impl Fn(&Path)) {
+pub fn for_each_file(dir: &Path, files: usize, act: impl Fn(&Path)) {
     for n in 0..files {
         let folder = dir.join((n / 1000).to_string());
         if n % 1000 == 0 {

@@ -2,12 +2,12 @@
 //!
 //! | Variable | Meaning |
 //! |---|---|
-//! | `ONLY` | Comma-separated starts of names: `fio`, `fio/random/read`, `programs/git`, `rebalance`, `scale`, `commands` |
-//! | `SYSTEMS` | Some of `keelfs,ext4,mergerfs,mergerfs-cached,moosefs`; by default, all that are installed |
+//! | `ONLY` | Comma-separated starts of names: `fio`, `fio/random/read`, `programs/git`, `rebalance`, `scale`, `commands`, `snapshots/image` |
+//! | `SYSTEMS` | Some of `keelfs,ext4,mergerfs,mergerfs-cached,moosefs,btrfs`; by default, all that are installed, with btrfs only in `snapshots` |
 //! | `COPIES` | Copies that keelfs keeps; 1 by default, as the peers do |
 //! | `RUNS` | The columns take this many turns, and show their medians; 1 by default |
-//! | `TIMES` | Multiplies the inputs of `fio`, `programs` and `commands`; 1 by default |
-//! | `FILES` | `scale` measures at this many files and at ten times as many; 20000 by default |
+//! | `TIMES` | Multiplies the inputs of `fio`, `programs`, `commands` and `snapshots/image`; 1 by default |
+//! | `FILES` | `scale` measures at this many files and at ten times as many, and `snapshots` at five times; 20000 by default |
 
 #[allow(dead_code, reason = "the mount tests use the rest")]
 #[path = "../../mount-tests/rig/mod.rs"]
@@ -17,6 +17,7 @@ mod commands;
 mod fio;
 mod programs;
 mod rebalance;
+mod snapshots;
 mod systems;
 mod table;
 
@@ -61,6 +62,7 @@ fn chosen_parts() -> Vec<(&'static str, Vec<String>)> {
         ("rebalance", vec!["auto".into(), "fast".into()]),
         ("scale", [10 * files, files, 0].map(|count| count.to_string()).into()),
         ("commands", vec!["keelfs".into()]),
+        ("snapshots", systems::chosen_for_snapshots()),
     ];
     parts.retain(|(part, _)| wanted(part));
     parts
@@ -90,6 +92,7 @@ fn measure(rig: &Rig, part: &str, column: &str) {
         "rebalance" => rebalance::measure(rig, column),
         "scale" => commands::measure_at_scale(rig, column.parse().unwrap()),
         "commands" => commands::measure_on_data(rig),
+        "snapshots" => snapshots::measure(&mut systems::start(rig, column)),
         _ => unreachable!("there is no part {part}"),
     }
 }

@@ -15,13 +15,15 @@ const DISK_MIB: usize = 4096;
 const MOOSEFS_HOST: &str = "192.0.2.1";
 
 pub struct System {
+    pub name: String,
     pub path: PathBuf,
     disks: Vec<Disk>,
+    pool: Option<Pool>,
 }
 
 impl System {
     pub fn sync(&self) {
-        for path in [&self.path].into_iter().chain(self.disks.iter().map(|disk| &disk.path)) {
+        for path in [&self.path].into_iter().chain(self.disks.iter().map(|disk| &disk.path)).filter(|path| is_mounted(path)) {
             rustix::fs::syncfs(File::open(path).unwrap()).unwrap();
         }
     }
@@ -30,6 +32,17 @@ impl System {
     pub fn cool(&self) {
         self.sync();
         self.disks.iter().for_each(|disk| uncache(&disk.path));
+    }
+
+    /// Also empties the caches that keelfs and btrfs keep of their metadata. MooseFS always has all of its own in memory.
+    pub fn restart(&mut self) {
+        if let Some(pool) = &mut self.pool {
+            pool.remount("");
+        } else if self.name == "btrfs" {
+            cmd!("umount", self.path).ok();
+            mount_btrfs(&self.disks, &self.path);
+        }
+        self.cool();
     }
 }
 
@@ -41,16 +54,26 @@ fn uncache(path: &Path) {
     }
 }
 
+fn installed(program: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap()).any(|dir| dir.join(program).exists())
+}
+
 pub fn chosen() -> Vec<String> {
     if let Ok(names) = env::var("SYSTEMS") {
         return names.split(',').map(String::from).collect();
     }
-    let installed = |program| env::split_paths(&env::var_os("PATH").unwrap()).any(|dir| dir.join(program).exists());
     let moosefs = ["mfsmaster", "mfschunkserver", "mfsmount"].into_iter().all(installed);
     let mergerfs = installed("mergerfs");
     let systems =
         [("keelfs", true), ("ext4", true), ("mergerfs", mergerfs), ("mergerfs-cached", mergerfs), ("moosefs", moosefs)];
     systems.into_iter().filter(|system| system.1).map(|system| system.0.into()).collect()
+}
+
+pub fn chosen_for_snapshots() -> Vec<String> {
+    let mut names = chosen();
+    names.retain(|name| ["keelfs", "moosefs", "btrfs"].contains(&name.as_str()));
+    names.extend((env::var("SYSTEMS").is_err() && installed("mkfs.btrfs")).then(|| "btrfs".into()));
+    names
 }
 
 pub fn disks(rig: &Rig, kind: Kind) -> Vec<Disk> {
@@ -63,16 +86,17 @@ pub fn keelfs(rig: &Rig, disks: &[Disk]) -> Pool {
 }
 
 pub fn start(rig: &Rig, name: &str) -> System {
-    let disks = disks(rig, Kind::Ext4);
+    let (disks, mut pool) = (disks(rig, Kind::Ext4), None);
     let path = match name {
-        "keelfs" => keelfs(rig, &disks).path,
+        "keelfs" => pool.insert(keelfs(rig, &disks)).path.clone(),
         "ext4" => disks[0].path.clone(),
         "mergerfs" => mergerfs(rig, &disks, "off"),
         "mergerfs-cached" => mergerfs(rig, &disks, "auto-full"),
         "moosefs" => moosefs(rig, &disks),
-        _ => panic!("SYSTEMS takes keelfs, ext4, mergerfs, mergerfs-cached and moosefs, not {name}"),
+        "btrfs" => btrfs(rig, &disks),
+        _ => panic!("SYSTEMS takes keelfs, ext4, mergerfs, mergerfs-cached, moosefs and btrfs, not {name}"),
     };
-    System { path, disks }
+    System { name: name.into(), path, disks, pool }
 }
 
 #[expect(clippy::zombie_processes, reason = "it runs until the sandbox ends")]
@@ -91,6 +115,20 @@ fn mergerfs(rig: &Rig, disks: &[Disk], page_cache: &str) -> PathBuf {
     serve(cmd!("mergerfs", "-f", "-o", options, joined(disks, ":"), path));
     wait_until("mergerfs is mounted", || is_mounted(&path));
     path
+}
+
+/// One copy of the data, striped over the bare devices.
+fn btrfs(rig: &Rig, disks: &[Disk]) -> PathBuf {
+    disks.iter().for_each(Disk::unmount);
+    cmd!("mkfs.btrfs", "-qfK", "-m", "raid1", "-d", "raid0").args(disks.iter().map(|disk| &disk.device)).ok();
+    let path = rig.dir("pool");
+    mount_btrfs(disks, &path);
+    path
+}
+
+fn mount_btrfs(disks: &[Disk], path: &Path) {
+    let devices: String = disks.iter().map(|disk| format!(",device={}", disk.device.display())).collect();
+    cmd!("mount", "-o", format!("noatime,nodiscard{devices}"), disks[0].device, path).ok();
 }
 
 /// A master, a client and one chunkserver, which makes one copy.
