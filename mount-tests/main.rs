@@ -31,6 +31,7 @@ mod rescue;
 mod rig_faults;
 mod rot;
 mod shortage;
+mod snapshots;
 mod space;
 mod syncing;
 mod watching;

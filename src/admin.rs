@@ -7,6 +7,7 @@ mod inquiry;
 mod layout;
 mod maintenance;
 mod settings;
+mod snapshots;
 mod status;
 mod work;
 
@@ -26,6 +27,7 @@ pub use layout::Layout;
 pub use maintenance::Maintenance;
 pub use newcomer::Candidate;
 pub use settings::Configuration;
+pub use snapshots::SnapshotControl;
 pub use status::StatusReport;
 pub use work::WorkControl;
 

@@ -16,7 +16,9 @@ mod progress;
 mod rates;
 mod record;
 mod render;
+mod restore_path;
 mod simulate;
+mod snapshots;
 mod status;
 mod top;
 

@@ -64,6 +64,15 @@ words! {
  Scrub,
     }
 
+    /// What took a snapshot.
+    pub enum Maker {
+        #[default]
+        Person,
+        Schedule,
+        /// A restore, so that it can be undone.
+        Restore,
+    }
+
     /// How reads and writes reach the disks.
     pub enum IoMode {
         #[default]
@@ -101,6 +110,14 @@ reports! {
         pub blocks_unverified: u64,
         /// Blocks rewritten from a good copy, since this mount.
         pub blocks_healed: u64,
+        /// A daemon from before snapshots leaves these three out.
+        #[serde(default)]
+        pub snapshots: u64,
+        #[serde(default)]
+        pub snapshots_doubtful: u64,
+        /// Data that only snapshots keep, counted once.
+        #[serde(default)]
+        pub snapshot_bytes: u64,
         /// Written, and not yet on the disks.
         pub dirty: u64,
         /// Files with ranges that no copy can supply.
@@ -249,6 +266,51 @@ reports! {
         pub files: Vec<Text>,
     }
 
+    /// In the reports on snapshots, the daemon gives paths from the pool's root, and the command makes them absolute.
+    pub struct Snapshot {
+        pub name: Text,
+        pub path: Text,
+        /// Since 1970.
+        pub time: u64,
+        pub made_by: Maker,
+        /// Metadata was lost since it was taken.
+        pub doubtful: bool,
+    }
+
+    pub struct SnapshotList {
+        /// Oldest first.
+        pub snapshots: Vec<Snapshot>,
+        pub folder: Text,
+        /// Data that only snapshots keep, counted once.
+        pub bytes_held: u64,
+        /// Deleted snapshots have yet to give all their space back.
+        pub freeing: bool,
+    }
+
+    /// What `snapshot delete` did, or would.
+    pub struct Deletion {
+        pub dry_run: bool,
+        pub names: Vec<Text>,
+        /// Only a dry run counts.
+        pub bytes_freed: Option<u64>,
+    }
+
+    /// What `snapshot restore` did, or would.
+    pub struct Restoration {
+        pub dry_run: bool,
+        pub snapshot: Text,
+        pub path: Text,
+        /// Names that were put back, and names that were taken away.
+        pub restored: u64,
+        pub removed: u64,
+        /// The size of the files that were put back.
+        pub bytes: u64,
+        /// The snapshot that was taken first.
+        pub undo: Option<Text>,
+        /// The path, or the first folder on the way, if it was not there before. Deleting it undoes the restore.
+        pub created: Option<Text>,
+    }
+
     /// The outcome of `scrub` and `check`.
     pub struct Verdict {
         pub chunks: u64,
@@ -273,6 +335,8 @@ reports! {
         pub skipped: Files,
         /// No metadata survived, so files are named by inode number.
         pub by_inode: bool,
+        /// The snapshots that were not copied.
+        pub snapshots: Vec<Text>,
         pub notes: Vec<String>,
     }
 }

@@ -8,4 +8,4 @@ mod skipped;
 
 pub use check::check;
 pub use error::Error;
-pub use extract::extract;
+pub use extract::{extract, extract_from};

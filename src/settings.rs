@@ -178,6 +178,14 @@ settings! {
         "How long a disk may answer nothing before writes go on without it";
     "scrub.interval" scrub_interval: Duration = Duration::from_secs(30 * DAY), Seconds(0..=YEAR),
         "Data is verified again after this long; 0 turns the background scrub off";
+    "snapshot.hourly" hourly: u16 = 0, Number(0..=1000),
+        "Takes a snapshot in each hour in which the pool changes, and keeps the latest this many";
+    "snapshot.daily" daily: u16 = 0, Number(0..=1000),
+        "Takes a snapshot on each day (UTC) on which the pool changes, and keeps the latest this many";
+    "snapshot.weekly" weekly: u16 = 0, Number(0..=1000),
+        "Takes a snapshot in each week, from Monday, in which the pool changes, and keeps the latest this many";
+    "snapshot.monthly" monthly: u16 = 0, Number(0..=1000),
+        "Takes a snapshot in each month in which the pool changes, and keeps the latest this many";
     "cache.write" write_cache: u64 = 128 * MIB, Size(MIB..=64 * GIB),
         "Memory for data that is not yet on the disks";
     "cache.read_ahead" read_ahead: u64 = 128 * MIB, Size(0..=64 * GIB),

@@ -2,8 +2,12 @@
 
 mod error;
 mod name;
+mod schedule;
+mod scheduler;
 
 pub use error::Error;
+pub use schedule::Schedule;
+pub use scheduler::{Scheduler, expired};
 
 use crate::disk::{Feature, Outcome};
 use crate::events::{Event, Kind};

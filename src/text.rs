@@ -43,8 +43,12 @@ impl Text {
     }
 
     /// The original bytes.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        unescape(&self.0)
+    }
+
     pub fn to_path(&self) -> PathBuf {
-        OsString::from_vec(unescape(&self.0)).into()
+        OsString::from_vec(self.to_bytes()).into()
     }
 }
 

@@ -59,6 +59,13 @@ pub fn show_duration(duration: Duration) -> String {
     }
 }
 
+/// Seconds since 1970, such as `2027-01-08T12:00:00Z`.
+pub fn show_time(time: u64) -> String {
+    /// The last second that RFC 3339 can spell.
+    const END_OF_TIME: u64 = 253_402_300_799;
+    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + Duration::from_secs(time.min(END_OF_TIME))).to_string()
+}
+
 /// Seconds since 1970.
 pub fn unix_now() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()

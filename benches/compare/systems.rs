@@ -23,7 +23,9 @@ pub struct System {
 
 impl System {
     pub fn sync(&self) {
-        for path in [&self.path].into_iter().chain(self.disks.iter().map(|disk| &disk.path)).filter(|path| is_mounted(path)) {
+        for path in
+            [&self.path].into_iter().chain(self.disks.iter().map(|disk| &disk.path)).filter(|path| is_mounted(path))
+        {
             rustix::fs::syncfs(File::open(path).unwrap()).unwrap();
         }
     }

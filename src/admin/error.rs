@@ -6,6 +6,7 @@ use crate::jobs;
 use crate::plan::{LayoutError, Obstacle};
 use crate::report::Files;
 use crate::settings::SettingError;
+use crate::snapshots;
 use crate::text::Text;
 use crate::units::show_size;
 
@@ -21,6 +22,8 @@ pub enum Error {
     Layout(#[from] LayoutError),
     #[error(transparent)]
     ChunkSize(#[from] BadChunkSize),
+    #[error(transparent)]
+    Snapshot(#[from] snapshots::Error),
 
     #[error("cannot use {0} as a disk: {1}; name a writable directory on a mounted filesystem")]
     Unusable(Text, String),
@@ -85,6 +88,13 @@ pub enum Error {
     RebalancingOff,
     #[error("only a regular file has chunks; name one in the pool")]
     NotAFile,
+
+    #[error("that path is in a snapshot, which never changes; name the same path in the pool itself")]
+    InSnapshot,
+    #[error("{path} is not inside the snapshot {name}; name a path in that snapshot, or in the pool itself")]
+    OtherSnapshot { path: Text, name: Text },
+    #[error("the pool was remounted read-only; `mount -o remount,rw POOL` lets it change again")]
+    RemountedReadOnly,
 }
 
 impl From<Fault> for Error {

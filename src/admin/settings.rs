@@ -15,7 +15,8 @@ use crate::plan::{self, DiskView, LayoutError, Round};
 use crate::pool::Pool;
 use crate::report::{Cost, SettingValue};
 use crate::settings::{SETTINGS, Setting, Settings};
-use crate::units::show_size;
+use crate::snapshots::{self, Schedule};
+use crate::units::{count, show_size};
 use cost::Estimate;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ const COPIES: &str = "copies";
 const CHUNK_SIZE: &str = "chunk_size";
 const DEFAULT_COPIES: u8 = 2;
 const SUBCLUSTER_SIZE: &str = "subcluster_size";
+const SCHEDULE: &str = "snapshot.";
 /// How long `set` counts files for. Only a dry run waits for them all.
 const COUNTING_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -90,6 +92,9 @@ impl Configuration {
     }
 
     async fn propose(&self, ino: Ino, values: &[(String, String)]) -> Result<Proposal, Error> {
+        if ino == Ino::SNAPSHOTS || ino.snapshot().is_some() {
+            return Err(Error::InSnapshot);
+        }
         let members = &self.pool.members;
         let (old, mut roster) = (members.shared.settings(), (*members.roster()).clone());
         let (mut new, mut copies, mut shown) = (Settings::clone(&old), None, BTreeMap::new());
@@ -145,7 +150,16 @@ impl Configuration {
                 _ => None,
             };
         }
+        if let Some(line) = lines.iter_mut().rfind(|line| line.key.starts_with(SCHEDULE)) {
+            line.cost = self.cost_of_schedule(&proposal.roster);
+        }
         Ok(lines)
+    }
+
+    fn cost_of_schedule(&self, roster: &Roster) -> Option<Cost> {
+        let expired = snapshots::expired(&self.pool, &Schedule::of(&Settings::with(&roster.settings))).len() as u64;
+        let note = format!("This deletes {}, which the new schedule does not keep.", count(expired, "snapshot"));
+        (expired > 0).then(|| Cost { notes: vec![note], ..Cost::default() })
     }
 
     async fn cost_of_copies(&self, ino: Ino, copies: u8, timeout: Option<Duration>) -> Result<Cost, Error> {

@@ -45,6 +45,7 @@ impl StatusReport {
         let (roster, settings) = (members.roster(), members.shared.settings());
         let (capacity, counters) = (pool.store.space.capacity(copies), pool.meta.counters());
         let assessment = self.health.assess(damaged_files.count);
+        let snapshots = pool.files.snapshots.list();
         let mut status = Status {
             pool: roster.pool.to_string(),
             health: assessment.health,
@@ -62,6 +63,9 @@ impl StatusReport {
             chunks_spanning: assessment.chunks.spanning,
             blocks_unverified: pool.store.reconciler.unverified(),
             blocks_healed: pool.store.reader.healed(),
+            snapshots: snapshots.len() as u64,
+            snapshots_doubtful: snapshots.iter().filter(|snapshot| snapshot.is_doubtful).count() as u64,
+            snapshot_bytes: pool.files.snapshots.held(),
             dirty: pool.dirty_bytes(),
             damaged_files,
             disks: assessment.disks,

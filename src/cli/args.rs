@@ -65,6 +65,12 @@ pub enum Command {
     /// Add, remove, replace and maintain disks
     #[command(subcommand, after_help = examples!("disk add /pool /mnt/d4 --wait", "disk offline /pool /mnt/d2"))]
     Disk(DiskCommand),
+    /// Take, list, delete and restore read-only views of the whole pool
+    ///
+    /// Each is at POOL/.snapshots/NAME, a folder that can be entered but is not listed. The settings snapshot.hourly,
+    /// snapshot.daily, snapshot.weekly and snapshot.monthly take them on a schedule.
+    #[command(subcommand, after_help = examples!("snapshot create /pool monday", "snapshot restore /pool monday photos"))]
+    Snapshot(SnapshotCommand),
     /// Stop all background work
     #[command(after_help = examples!("pause /pool"))]
     Pause(At),
@@ -121,12 +127,15 @@ pub enum Command {
         repair: bool,
     },
     /// Copy the files out of whatever disks survive, without mounting
-    #[command(after_help = examples!("extract /mnt/d1:/mnt/d3 /srv/rescued"))]
+    #[command(after_help = examples!("extract /mnt/d1:/mnt/d3 /srv/rescued", "extract /mnt/d1 /srv/old --snapshot monday"))]
     Extract {
         #[command(flatten)]
         source: Source,
         /// Where to put the files
         dir: PathBuf,
+        /// Copy out this snapshot, and not the present files
+        #[arg(long, value_name = "NAME")]
+        snapshot: Option<OsString>,
     },
     /// Watch each disk's usage, throughput and latency; q quits
     #[command(after_help = examples!("top /pool", "top /pool --interval 5s"))]
@@ -237,6 +246,48 @@ pub enum DiskCommand {
         member: Member,
         /// The group's name; no two copies of a chunk share a group
         group: OsString,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum SnapshotCommand {
+    /// Capture the pool as it is, and return once that is durable
+    #[command(after_help = examples!("snapshot create /pool", "snapshot create /pool before-upgrade"))]
+    Create {
+        #[command(flatten)]
+        at: At,
+        /// What to call it; by default, the present time in UTC
+        name: Option<OsString>,
+    },
+    /// Show the snapshots, oldest first, and the space that they hold
+    #[command(after_help = examples!("snapshot list /pool"))]
+    List(At),
+    /// Delete snapshots; their space comes back in the background
+    #[command(after_help = examples!("snapshot delete /pool monday tuesday --dry-run", "snapshot delete /pool monday"))]
+    Delete {
+        #[command(flatten)]
+        at: At,
+        /// The snapshots; if one is unknown, none is deleted
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<OsString>,
+        /// Print the space that would come back, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Make the pool, or one path in it, as it was in a snapshot
+    ///
+    /// What was made there since is removed. Another snapshot is taken first, so that the restore can be undone.
+    #[command(after_help = examples!("snapshot restore /pool monday /pool/photos", "snapshot restore /pool monday --dry-run"))]
+    Restore {
+        #[command(flatten)]
+        at: At,
+        /// The snapshot
+        name: OsString,
+        /// Absolute; or from the current directory if that is in the pool, and else from the pool's root
+        path: Option<PathBuf>,
+        /// Print how much would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
     },
 }
 

@@ -4,12 +4,13 @@ use super::args::{At, Command, Create, DiskCommand, Manner, Member};
 use super::error::Error;
 use super::output::Output;
 use super::pool::Pool;
-use super::{manual, metrics, paths, progress, render, status, top};
+use super::{manual, metrics, paths, progress, render, snapshots, status, top};
 use crate::admin::Blueprint;
 use crate::daemon::protocol::Request;
 use crate::daemon::{client, engine};
 use crate::report::{Change, Health, Location, Verdict};
 use crate::text::Text;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -23,9 +24,10 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
             let source = paths::source(&source.disks)?;
             return print_verdict(&progress::offline("check", |show| engine::check(&source, repair, show))?, output);
         }
-        Command::Extract { source, dir } => {
+        Command::Extract { source, dir, snapshot } => {
             let source = paths::source(&source.disks)?;
-            let extraction = progress::offline("extract", |show| engine::extract(&source, &dir, show))?;
+            let snapshot = snapshot.as_deref().map(OsStrExt::as_bytes);
+            let extraction = progress::offline("extract", |show| engine::extract(&source, snapshot, &dir, show))?;
             output.report(&extraction, render::extraction)?;
             return Ok(ExitCode::from(u8::from(extraction.incomplete.count + extraction.skipped.count > 0)));
         }
@@ -39,6 +41,7 @@ pub fn run(command: Command, output: Output) -> Result<ExitCode, Error> {
         Command::Status { at, check, if_lost: None } => show_status(&at, check, output),
         Command::Events(events) => events.run(output),
         Command::Disk(command) => run_on_disks(command, output),
+        Command::Snapshot(command) => snapshots::run(command, output),
         Command::Pause(at) => send_request(&at, Request::Pause, output),
         Command::Resume(at) => send_request(&at, Request::Resume, output),
         Command::Rebalance { at, manner } => {

@@ -30,6 +30,14 @@ pub enum Error {
     Stuck { pool: Text, kind: WorkKind, cause: String },
     #[error("{disk} is still in the pool, so keep it plugged in; `keelfs status {pool}` says why")]
     StillMember { pool: Text, disk: Text },
+    #[error("{path} is outside the pool at {pool}; name a path under {pool}, or one from the pool's root, as in a/b")]
+    OutsidePool { path: Text, pool: Text },
+    #[error(
+        "{path} is a path in the pool at {pool}; to restore it alone, give it as PATH, or else name {pool} as POOL"
+    )]
+    RestoreWhat { path: Text, pool: Text },
+    #[error("{0} shows only one folder of its pool; name the pool's own mountpoint")]
+    PartOfPool(Text),
     #[error("cannot write {path}: {cause}; choose another place")]
     Write { path: Text, cause: io::Error },
     #[error("cannot run {program}: {cause}; check the command after `--`")]

@@ -6,13 +6,10 @@ use super::output::{self, Output};
 use super::pool::Pool;
 use crate::daemon::{self, protocol::Request};
 use crate::events::Event;
-use crate::units::{parse_duration, unix_now};
+use crate::units::{parse_duration, show_time, unix_now};
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use std::time::{Duration, UNIX_EPOCH};
-
-/// The last second that RFC 3339 can spell.
-const END_OF_TIME: u64 = 253_402_300_799;
+use std::time::Duration;
 
 #[derive(Args)]
 pub struct Events {
@@ -60,8 +57,7 @@ fn reader_has_left() -> bool {
 }
 
 fn line(event: &Event) -> String {
-    let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(event.time.min(END_OF_TIME)));
-    format!("{time}  {:<7}  {:<8}  {}", event.level, event.kind, event.line())
+    format!("{}  {:<7}  {:<8}  {}", show_time(event.time), event.level, event.kind, event.line())
 }
 
 #[cfg(test)]

@@ -44,6 +44,16 @@ pub fn harmless(sentence: &str) -> String {
     Text::from(sentence.to_owned()).to_string()
 }
 
+/// A name as one word for a shell.
+pub fn quoted(name: &Text) -> String {
+    match name.as_str() {
+        plain if plain.chars().all(|letter| letter.is_alphanumeric() || "/._-@".contains(letter)) => plain.into(),
+        // These quotes read the escapes of a `Text`.
+        spelled if spelled.contains(['\\', '\'']) => format!("$'{}'", spelled.replace('\'', r"\'")),
+        other => format!("'{other}'"),
+    }
+}
+
 /// Wraps at blanks only, so that paths stay whole.
 pub fn wrap(first: &str, rest: &str, sentence: &str) -> Vec<String> {
     let options = textwrap::Options::new(WIDTH).initial_indent(first).subsequent_indent(rest);

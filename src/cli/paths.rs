@@ -11,7 +11,10 @@ use std::path::{Component, Path, PathBuf};
 
 /// Makes a path absolute without touching any filesystem.
 fn absolute(path: &Path) -> Result<PathBuf, Error> {
-    let whole = std::path::absolute(path).map_err(daemon::Error::reaching(path))?;
+    Ok(without_dots(&std::path::absolute(path).map_err(daemon::Error::reaching(path))?))
+}
+
+pub fn without_dots(whole: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in whole.components() {
         match component {
@@ -19,7 +22,7 @@ fn absolute(path: &Path) -> Result<PathBuf, Error> {
             name => plain.push(name),
         }
     }
-    Ok(plain)
+    plain
 }
 
 /// A disk that is in the pool already. The daemon does the matching.
@@ -59,7 +62,7 @@ pub fn new_disks(typed: &[PathBuf]) -> Result<Vec<Candidate>, Error> {
     typed.iter().map(|disk| new_disk(disk)).collect()
 }
 
-fn resolved(path: &Path) -> Option<PathBuf> {
+pub fn resolved(path: &Path) -> Option<PathBuf> {
     let path = path.to_owned();
     unless_hung(move || path.canonicalize())?.ok()
 }

@@ -5,7 +5,9 @@ use crate::daemon::protocol::{Request, Response};
 use crate::daemon::{self, client, mounts};
 use crate::events::Event;
 use crate::ids::Ino;
-use crate::report::{Change, Location, Loss, SettingValue, Status, Verdict};
+use crate::report::{
+    Change, Deletion, Location, Loss, Restoration, SettingValue, Snapshot, SnapshotList, Status, Verdict,
+};
 use crate::text::Text;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -36,6 +38,10 @@ answers! {
     Location: Response::Location(location) => location,
     Vec<Event>: Response::Events(events) => events,
     Verdict: Response::Verdict(verdict) => verdict,
+    Snapshot: Response::Snapshot(snapshot) => snapshot,
+    SnapshotList: Response::Snapshots(list) => list,
+    Deletion: Response::Deletion(deletion) => deletion,
+    Restoration: Response::Restoration(restoration) => restoration,
 }
 
 impl Pool {
@@ -57,6 +63,17 @@ impl Pool {
 
     pub fn name(&self) -> Text {
         self.0.name()
+    }
+
+    /// Where the pool's root is, unless this mount shows only a folder.
+    pub fn root(&self) -> Option<&Path> {
+        self.0.shows_root.then_some(&self.0.mountpoint)
+    }
+
+    /// Makes a path from the pool's root absolute, where this mount can.
+    pub fn path_to(&self, path: &Text) -> Text {
+        let whole = self.root().unwrap_or("".as_ref()).join(path.to_path());
+        Text::from_path(whole.components().as_path())
     }
 
     pub fn ask<T: Answer>(&self, request: Request) -> Result<T, Error> {

@@ -5,7 +5,7 @@ use crate::report::{Change, Cost, Extraction, Files, Location, Loss, SettingValu
 use crate::text::Text;
 use crate::units::{count, show_size};
 
-const DRY_RUN: &str = "dry run: nothing was changed";
+pub const DRY_RUN: &str = "dry run: nothing was changed";
 
 /// Each disk's usage before and after, from its name, its size, and the bytes used at each time.
 pub fn before_and_after(disks: impl Iterator<Item = (String, u64, [u64; 2])>) -> Vec<String> {

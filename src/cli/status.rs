@@ -21,6 +21,7 @@ pub fn render(mountpoint: &Text, status: &Status) -> Vec<String> {
         field("health", &format!("{}{access}", status.health)),
         field("space", &format!("{} of {size}, {available} available", gauge(used, status.size))),
         field("holds", &format!("{files} in {chunks}")),
+        snapshots(status),
         field("layout", &format!("{}; {io}", layout(status))),
         vec![String::new()],
         disks(status),
@@ -33,6 +34,13 @@ pub fn render(mountpoint: &Text, status: &Status) -> Vec<String> {
     // Never wrapped, so that it can be pasted.
     lines.extend(status.next.iter().map(|next| format!("next    {}", figures::harmless(&aimed(next, mountpoint)))));
     lines
+}
+
+fn snapshots(status: &Status) -> Vec<String> {
+    match (status.snapshots, status.snapshot_bytes) {
+        (0, 0) => vec![],
+        (number, bytes) => field("history", &format!("{}, holding {}", count(number, "snapshot"), show_size(bytes))),
+    }
 }
 
 /// Puts the mountpoint in the place of `POOL`, unless a shell would need it quoted.

@@ -2,7 +2,7 @@
 
 use super::mounts::{self, Table};
 use super::protocol::{Request, Response};
-use crate::admin::{self, Admin, Blueprint, Candidate};
+use crate::admin::{self, Admin, Blueprint, Candidate, SnapshotControl};
 use crate::disk::{DiscoveryError, Fault};
 use crate::events::{Event, Kind};
 use crate::fs::Fs;
@@ -12,7 +12,7 @@ use crate::jobs::Jobs;
 use crate::pool::Pool;
 use crate::report::{Extraction, IoMode, Status, Verdict};
 use crate::rescue;
-use crate::snapshots::Snapshots;
+use crate::snapshots::{Scheduler, Snapshots};
 use crate::store::{Access, OpenError};
 use crate::text::Text;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -96,15 +96,22 @@ pub fn check(source: &[PathBuf], repair: bool, progress: &(dyn Fn(u64, u64) + Sy
     close(&jobs).and(verdict.map_err(Error::from))
 }
 
-pub fn extract(source: &[PathBuf], into: &Path, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Extraction, Error> {
+pub fn extract(
+    source: &[PathBuf],
+    snapshot: Option<&[u8]>,
+    into: &Path,
+    progress: &(dyn Fn(u64, u64) + Sync),
+) -> Result<Extraction, Error> {
     let (workers, host) = start_io(IoMode::Uring);
-    Ok(rescue::extract(&workers, &host, source, into, progress)?)
+    Ok(rescue::extract_from(&workers, &host, source, snapshot, into, progress)?)
 }
 
 pub struct Engine {
     jobs: Arc<Jobs>,
     admin: Admin,
-    mount: Mount,
+    snapshots: SnapshotControl,
+    scheduler: Arc<Scheduler>,
+    mount: Arc<Mount>,
 }
 
 impl Engine {
@@ -122,7 +129,11 @@ impl Engine {
         match Mount::new(fs, &plan.mountpoint, &plan.options) {
             Ok(mount) => {
                 snapshots.connect(mount.kernel());
-                Ok(Engine { admin: Admin::new(&jobs), jobs, mount })
+                let (mount, scheduler) = (Arc::new(mount), Scheduler::new(jobs.pool.clone(), snapshots.clone()));
+                let (watched, running) = (mount.clone(), scheduler.clone());
+                jobs.pool.workers.spawn(async move { running.run(|| watched.flags().is_read_only()).await });
+                let snapshots = SnapshotControl::new(jobs.pool.clone(), snapshots);
+                Ok(Engine { admin: Admin::new(&jobs), jobs, snapshots, scheduler, mount })
             }
             Err(error) => close(&jobs).and(Err(Error::Mount(Text::from_path(&plan.mountpoint), error))),
         }
@@ -139,6 +150,22 @@ impl Engine {
     async fn carry_out(&self, request: Request) -> Result<Response, admin::Error> {
         let (admin, done) = (&self.admin, |()| Response::Done);
         match request {
+            // The layers below know only how the pool was opened.
+            Request::CreateSnapshot { .. }
+            | Request::DeleteSnapshots { dry_run: false, .. }
+            | Request::Restore { dry_run: false, .. }
+                if self.mount.flags().is_read_only() && !self.was_opened_read_only() =>
+            {
+                Err(admin::Error::RemountedReadOnly)
+            }
+            Request::CreateSnapshot { name } => self.snapshots.create(name.as_ref()).await.map(Response::Snapshot),
+            Request::ListSnapshots => self.snapshots.list().await.map(Response::Snapshots),
+            Request::DeleteSnapshots { names, dry_run } => {
+                self.snapshots.delete(names, dry_run).await.map(Response::Deletion)
+            }
+            Request::Restore { name, path, dry_run } => {
+                self.snapshots.restore(name, &path, dry_run).await.map(Response::Restoration)
+            }
             Request::Status => Ok(Response::Status(Box::new(self.status().await))),
             Request::IfLost { disk } => admin.inquiry.if_lost(&disk).await.map(Response::Loss),
             Request::Add { disks, size, dry_run } => {
@@ -160,7 +187,11 @@ impl Engine {
             Request::Pause => admin.work.pause().await.map(done),
             Request::Resume => admin.work.resume().await.map(done),
             Request::Rebalance { dry_run } => admin.layout.rebalance(dry_run).await.map(Response::Change),
-            Request::Set { ino, values } => admin.settings.set(ino, &values).await.map(Response::Settings),
+            Request::Set { ino, values } => {
+                let values = admin.settings.set(ino, &values).await?;
+                self.scheduler.note_new_settings();
+                Ok(Response::Settings(values))
+            }
             Request::TrySet { ino, values } => admin.settings.try_set(ino, &values).await.map(Response::Settings),
             Request::Get { ino, key } => admin.settings.get(ino, key.as_deref()).await.map(Response::Settings),
             Request::Locate { ino } => admin.inquiry.locate(ino).await.map(Response::Location),
@@ -175,6 +206,7 @@ impl Engine {
     async fn status(&self) -> Status {
         let mut status = Status { traffic: self.mount.traffic(), ..self.admin.status.get().await };
         status.read_only |= self.mount.flags().is_read_only();
+        status.notes.extend(self.scheduler.failure().map(|cause| format!("Scheduled snapshots are failing: {cause}.")));
         status.notes.extend((!self.mount.hears_sync()).then(|| SYNC_UNHEARD.into()));
         status
     }
@@ -221,6 +253,7 @@ impl Engine {
 
     /// Makes everything durable and lets go of the disks.
     pub fn close(&self) -> Result<(), Error> {
+        self.jobs.pool.workers.block_on(self.scheduler.stop());
         self.mount.stop_serving();
         self.jobs.pool.members.shared.events.record(Event::info(Kind::Pool, "the pool is being unmounted"));
         close(&self.jobs)

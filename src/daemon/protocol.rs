@@ -3,7 +3,9 @@
 use crate::admin::Candidate;
 use crate::events::Event;
 use crate::ids::Ino;
-use crate::report::{Change, Direction, Location, Loss, SettingValue, Status, Verdict};
+use crate::report::{
+    Change, Deletion, Direction, Location, Loss, Restoration, SettingValue, Snapshot, SnapshotList, Status, Verdict,
+};
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +72,20 @@ pub enum Request {
     Locate {
         ino: Ino,
     },
+    CreateSnapshot {
+        name: Option<Text>,
+    },
+    ListSnapshots,
+    DeleteSnapshots {
+        names: Vec<Text>,
+        dry_run: bool,
+    },
+    /// `path` is from the pool's root, and empty for the whole pool.
+    Restore {
+        name: Text,
+        path: Text,
+        dry_run: bool,
+    },
     /// The events after this number. With `wait`, the answer comes once there is one, or after a few seconds.
     Events {
         after: u64,
@@ -99,6 +115,10 @@ pub enum Response {
     Location(Location),
     Verdict(Verdict),
     Events(Vec<Event>),
+    Snapshot(Snapshot),
+    Snapshots(SnapshotList),
+    Deletion(Deletion),
+    Restoration(Restoration),
     /// Names the thing, the cause and the next step.
     Refused(String),
 }

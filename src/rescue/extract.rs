@@ -1,6 +1,7 @@
 //! Copying a pool's tree out of whatever disks survive, with no mount and no write to them.
 
 use super::Error;
+use super::error::name_snapshots;
 use super::reassemble::{gather, reassemble, reassemble_unlisted};
 use super::skipped::Skipped;
 use crate::blocks::Run;
@@ -39,6 +40,18 @@ pub fn extract(
     into: &Path,
     progress: &dyn Fn(u64, u64),
 ) -> Result<Extraction, Error> {
+    extract_from(workers, host, source, None, into, progress)
+}
+
+/// The same, for the snapshot of this name, or else the present files.
+pub fn extract_from(
+    workers: &Arc<Workers>,
+    host: &Arc<dyn Host>,
+    source: &[PathBuf],
+    snapshot: Option<&[u8]>,
+    into: &Path,
+    progress: &dyn Fn(u64, u64),
+) -> Result<Extraction, Error> {
     let refuse = |error| Error::Destination(Text::from_path(into), error);
     if std::fs::read_dir(into).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(refuse(ErrorKind::DirectoryNotEmpty.into()));
@@ -51,23 +64,26 @@ pub fn extract(
         source,
         Access { read_only: true, degraded: true },
     )) {
-        Err(OpenError::NoMetadata { .. }) => {
+        Err(OpenError::NoMetadata { .. }) if snapshot.is_none() => {
             return reassemble(&*workers.block_on(gather(workers, host, source))?, into, progress);
         }
         pool => pool?,
     };
+    let mut report = Extraction::default();
+    let top = choose_tree(&pool, snapshot, &mut report).inspect_err(|_| _ = workers.block_on(pool.close()))?;
     let total = pool.meta.census().iter().map(|(_, tally)| tally.bytes).sum();
-    let (report, skipped, linked) = Default::default();
+    let (skipped, linked) = Default::default();
     let mut copier = Copier { pool: &pool, report, skipped, linked, total, progress, unset: 0 };
     let copied =
-        std::fs::create_dir_all(into).and_then(|()| copier.copy_tree(fs::open(into, DIRECTORY, Mode::empty())?));
+        std::fs::create_dir_all(into).and_then(|()| copier.copy_tree(top, fs::open(into, DIRECTORY, Mode::empty())?));
     let Copier { mut report, skipped, unset, .. } = copier;
     skipped.add_to(&mut report);
     if unset > 0 {
         report.notes.push(format!("{unset} owners, modes or attributes could not be set here; root can set more."));
     }
     let roster = pool.members.roster();
-    if !pool.meta.lost().is_empty() || roster.members.iter().any(|member| member.keeps_unlisted) {
+    let has_unlisted = !pool.meta.lost().is_empty() || roster.members.iter().any(|member| member.keeps_unlisted);
+    if has_unlisted && snapshot.is_none() {
         let folder = into.join(format!("{UNLISTED}{}", roster.pool));
         let (files, folder) = (reassemble_unlisted(&pool, &folder).map(|saved| saved.files), Text::from_path(folder));
         match files {
@@ -82,6 +98,25 @@ pub fn extract(
     }
     workers.block_on(pool.close())?;
     copied.map(|()| report).map_err(refuse)
+}
+
+/// The directory to start from. Notes what that leaves out, or leaves in doubt.
+fn choose_tree(pool: &Pool, snapshot: Option<&[u8]>, report: &mut Extraction) -> Result<Ino, Error> {
+    let all = pool.files.snapshots.list();
+    let others = all.iter().filter(|other| Some(&other.name[..]) != snapshot);
+    report.snapshots = others.map(|other| Text::from_bytes(&other.name)).collect();
+    let Some(name) = snapshot else {
+        let known = name_snapshots(&report.snapshots);
+        let note = format!("The pool's snapshots were not copied: {known}. `--snapshot NAME` copies one.");
+        report.notes.extend((!all.is_empty()).then_some(note));
+        return Ok(Ino::ROOT);
+    };
+    let unknown = || Error::UnknownSnapshot(Text::from_bytes(name), report.snapshots.clone());
+    let chosen = pool.files.snapshots.named(name).ok_or_else(unknown)?;
+    if chosen.is_doubtful || !pool.meta.lost().is_empty() {
+        report.notes.push("Metadata was lost since this snapshot was taken, so files may be missing or newer.".into());
+    }
+    Ok(Ino::ROOT.in_snapshot(chosen.number))
 }
 
 struct Copier<'a> {
@@ -133,10 +168,9 @@ impl Copier<'_> {
         }))
     }
 
-    fn copy_tree(&mut self, root: OwnedFd) -> Written {
+    fn copy_tree(&mut self, top: Ino, root: OwnedFd) -> Written {
         let level = |ino, path, directory| Level { ino, path, directory, position: 0, entries: Vec::new().into_iter() };
-        let (mut levels, mut entered) =
-            (vec![level(Ino::ROOT, PathBuf::new(), root.try_clone()?)], HashSet::from([Ino::ROOT]));
+        let (mut levels, mut entered) = (vec![level(top, PathBuf::new(), root.try_clone()?)], HashSet::from([top]));
         while let Some(mut here) = levels.pop() {
             let entry = self.next_entry(&mut here).inspect_err(|_| self.lose(&here.path));
             let Ok(Some(Listing { ino, name, .. })) = entry else {

@@ -41,6 +41,20 @@ fn about(disk: &DiskStatus, device: &Disk) -> Option<Advice> {
     Some((format!("{path} {what}."), Some(command)))
 }
 
+/// Speaks once under a tenth of the pool is free, and deleting snapshots would at least double that.
+fn about_held_space(status: &Status) -> Option<Advice> {
+    let Status { size, available, snapshots, snapshot_bytes, chunk_size, .. } = *status;
+    (snapshots > 0 && available < size / 10 && snapshot_bytes >= available.max(chunk_size)).then(|| {
+        let note = format!(
+            "The pool is {}, and snapshots hold {}. Deleting a file frees nothing while a snapshot has it. \
+             `keelfs snapshot list` names them, and `keelfs snapshot delete --dry-run` tells what would come back.",
+            if available < size / 100 { "full" } else { "nearly full" },
+            show_size(snapshot_bytes)
+        );
+        (note, Some("keelfs snapshot delete POOL NAME".into()))
+    })
+}
+
 pub struct Advisor<'a> {
     pub pool: &'a Pool,
     pub lacks_replicas: bool,
@@ -118,6 +132,14 @@ impl Advisor<'_> {
         }
         if groups < copies.into() {
             advice.push(calling_for("keelfs disk add POOL DISK", "Another isolation group is needed."));
+        }
+        advice.extend(about_held_space(status));
+        if let doubtful @ 1.. = status.snapshots_doubtful {
+            let note = format!(
+                "Metadata was lost, so files may be missing or newer in {} from before that, marked as doubtful.",
+                count(doubtful, "snapshot")
+            );
+            advice.push(calling_for("keelfs snapshot list POOL", &note));
         }
         if status.paused {
             advice.push(calling_for("keelfs resume POOL", "Background work is paused."));
