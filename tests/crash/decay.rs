@@ -8,6 +8,7 @@ use keelfs::ids::Ino;
 use keelfs::io::BLOCK;
 use keelfs::meta::Kind;
 use keelfs::report::Health;
+use rustix::io::Errno;
 use std::time::Duration;
 
 const ACTIVE_FILES: usize = 6;
@@ -15,12 +16,13 @@ const ACTIVE_FILES: usize = 6;
 /// A pool with two copies whose files are all durable, and states that it passed through on the way.
 struct Past {
     disks: usize,
+    /// Those in a snapshot are named `SNAPSHOT/FILE`.
     files: Files,
     state: State,
     earlier: Vec<State>,
 }
 
-fn live(rng: &mut Rng) -> Check<Past> {
+fn live(rng: &mut Rng, has_snapshots: bool) -> Check<Past> {
     let (machine, disks) = (Machine::default(), rng.usize(2..=4));
     let (mut rig, mut files, mut earlier) = (Rig::create(&machine, disks, 2)?, Files::new(), Vec::new());
     // Enough rows for many pages.
@@ -30,7 +32,10 @@ fn live(rng: &mut Rng) -> Check<Past> {
         files.insert(name, bytes);
     }
     machine.take_crash_points();
-    for _ in 0..30 {
+    for step in 0..30 {
+        if has_snapshots && step % 8 == 2 {
+            take_snapshot(&rig, &format!("snapshot {step}"), &mut files, rng)?;
+        }
         let name = format!("active {}", rng.usize(..ACTIVE_FILES));
         let ino = rig.find(Ino::ROOT, &name).or_else(|_| rig.make(Ino::ROOT, &name, Kind::File))?;
         let bytes = files.entry(name).or_default();
@@ -58,6 +63,19 @@ fn live(rng: &mut Rng) -> Check<Past> {
         rig.close()?;
     }
     Ok(Past { disks, files, state: machine.state().after_power_cut(rng), earlier })
+}
+
+/// Then deletes some files, which only snapshots have from now on.
+fn take_snapshot(rig: &Rig, name: &str, files: &mut Files, rng: &mut Rng) -> Check {
+    rig.snapshot(name)?;
+    for (file, bytes) in files.clone().into_iter().filter(|(file, _)| !file.contains('/')) {
+        files.insert(format!("{name}/{file}"), bytes);
+        if rng.u8(..4) == 0 {
+            rig.run(rig.fs.remove(Ino::ROOT, file.as_bytes(), false))?;
+            files.remove(&file);
+        }
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,6 +153,12 @@ impl Past {
 fn intact(rig: &Rig, files: &Files) -> Check<Files> {
     let mut intact = Files::new();
     for (name, expected) in files {
+        if let Some((snapshot, file)) = name.split_once('/') {
+            if is_intact_in_snapshot(rig, snapshot, file, expected)? {
+                intact.insert(name.clone(), expected.clone());
+            }
+            continue;
+        }
         match rig.find(Ino::ROOT, name).and_then(|ino| rig.contents(ino)) {
             Ok(bytes) if bytes == *expected => drop(intact.insert(name.clone(), bytes)),
             Ok(_) => require!(rig.pool.is_read_only() || rig.health() != Health::Healthy, "{name} reads wrong"),
@@ -142,6 +166,17 @@ fn intact(rig: &Rig, files: &Files) -> Check<Files> {
         }
     }
     Ok(intact)
+}
+
+/// Only a snapshot that is flagged as doubtful may lack a file, or show other bytes.
+fn is_intact_in_snapshot(rig: &Rig, name: &str, file: &str, expected: &[u8]) -> Check<bool> {
+    let Some(snapshot) = rig.pool.files.snapshots.named(name.as_bytes()) else { return Ok(false) };
+    match rig.find(Ino::ROOT.in_snapshot(snapshot.number), file).and_then(|ino| rig.contents(ino)) {
+        Ok(bytes) if bytes == expected => return Ok(true),
+        Ok(_) => require!(snapshot.is_doubtful, "{file} reads wrong in {name}"),
+        Err(errno) => require!(errno != Errno::NOENT || snapshot.is_doubtful, "{file} has vanished from {name}"),
+    }
+    Ok(false)
 }
 
 fn require_all(rig: &Rig, files: &Files) -> Check {
@@ -188,10 +223,10 @@ fn recover(state: State, good: &Files, decay: Decay, past: &Past, rng: &mut Rng)
     Ok(machine.take_crash_points())
 }
 
-fn run(seed: u64, decay: Decay) -> Check {
+fn run(seed: u64, decay: Decay, has_snapshots: bool) -> Check {
     fastrand::seed(seed);
     let rng = &mut Rng::with_seed(seed);
-    let mut past = live(rng)?;
+    let mut past = live(rng, has_snapshots)?;
     past.decay(decay, rng);
     let good = match Rig::look_at(&Machine::new(past.state.clone())) {
         _ if decay != Decay::Ruin => past.files.clone(),
@@ -212,22 +247,28 @@ fn seeds() -> impl Iterator<Item = u64> {
 
 #[test]
 fn a_disk_that_goes_back_is_noticed_and_caught_up() {
-    for_seeds(seeds(), |seed| run(seed, Decay::GoesBack));
+    for_seeds(seeds(), |seed| run(seed, Decay::GoesBack, false));
 }
 
 #[test]
 fn files_that_vanish_from_a_disk_are_noticed_and_made_again() {
-    for_seeds(seeds(), |seed| run(seed, Decay::LosesFiles));
+    for_seeds(seeds(), |seed| run(seed, Decay::LosesFiles, false));
 }
 
 #[test]
 fn disks_that_rot_in_different_places_heal_each_other() {
-    for_seeds(seeds(), |seed| run(seed, Decay::RotsApart));
+    for_seeds(seeds(), |seed| run(seed, Decay::RotsApart, false));
 }
 
 #[test]
 fn recovery_from_ruin_keeps_all_that_could_be_read() {
-    for_seeds(seeds(), |seed| run(seed, Decay::Ruin));
+    for_seeds(seeds(), |seed| run(seed, Decay::Ruin, false));
+}
+
+#[test]
+fn snapshots_outlast_decay_or_own_up_to_it() {
+    let kinds = [Decay::GoesBack, Decay::LosesFiles, Decay::RotsApart, Decay::Ruin, Decay::Ruin];
+    for_seeds(0..if is_soak() { 1500 } else { 10 }, |seed| run(seed, kinds[seed as usize % kinds.len()], true));
 }
 
 #[test]

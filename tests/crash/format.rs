@@ -82,6 +82,12 @@ fn load(fixture: &str) -> Check<State> {
 }
 
 fn assert_contents(rig: &Rig) -> Check {
+    let sparse = rig.run(rig.fs.attributes(rig.find(Ino::ROOT, "sparse")?))?;
+    assert_eq!(sparse.inode.body, Body::Chunks { blocks: 5 });
+    assert_contents_but_for_reservations(rig)
+}
+
+fn assert_contents_but_for_reservations(rig: &Rig) -> Check {
     let mut sparse = Vec::new();
     SPARSE.iter().for_each(|edit| edit.apply(&mut sparse));
     for (name, bytes) in sample_files().into_iter().chain([("sparse", sparse), ("shrunk", Vec::new())]) {
@@ -91,7 +97,6 @@ fn assert_contents(rig: &Rig) -> Check {
     let body = |name| stat(Ino::ROOT, name).map(|attributes| attributes.inode.body);
     assert_eq!((body("empty")?, body("inline")?), (Body::Empty, Body::Inline { len: 700 }));
     assert!(matches!(body("packed")?, Body::Packed { blocks: 2, len: 5000, .. }));
-    assert_eq!(body("sparse")?, Body::Chunks { blocks: 5 });
 
     let directory = stat(Ino::ROOT, "directory")?;
     assert_eq!((directory.inode.copies, directory.inode.copies_pinned, directory.inode.size), (1, true, 6));
@@ -259,4 +264,36 @@ fn format_1_finishes_a_removal() -> Check {
     assert_eq!(rig.member_disks(), [1, 2]);
     assert_eq!([0, 1, 2].map(|disk| machine.state().chunk_files(disk).len()), [0, 10, 10]);
     rig.require_sound()
+}
+
+#[test]
+fn format_1_takes_snapshots_and_restores_them() -> Check {
+    let large = [Vec::new(), vec![pattern(40, 6 * CHUNK), large_with(42, BLOCK)], vec![pattern(40, 6 * CHUNK)]];
+    for (name, large) in ["format-1", "format-1-torn", "format-1-removal"].into_iter().zip(large) {
+        let fixture = Fixture { state: load(name)?, unplugged: Vec::new(), large };
+        during(name, snapshot_and_restore(&fixture, name == "format-1"))?;
+    }
+    Ok(())
+}
+
+/// The snapshot comes first, while all that the old daemon left undone is still due.
+fn snapshot_and_restore(fixture: &Fixture, has_every_row: bool) -> Check {
+    let machine = fixture.machine(fixture.state.clone());
+    let rig = Rig::open(&machine)?;
+    rig.snapshot("old")?;
+    rig.remove_below(Ino::ROOT)?;
+    rig.settle()?;
+    rig.catch_up()?;
+    rig.close()?;
+
+    let rig = Rig::open(&machine)?;
+    let root = rig.snapshot_root("old")?;
+    fixture.require_files(|name| Ok(rig.contents(rig.find(root, name)?)?))?;
+    rig.restore("old", &[])?;
+    fixture.require_files_in(&rig)?;
+    if has_every_row {
+        assert_contents_but_for_reservations(&rig)?;
+    }
+    rig.require_sound_but_for(true)?;
+    rig.require_nothing_left_once_emptied(&machine, &mut Rng::with_seed(0))
 }

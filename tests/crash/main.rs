@@ -1,6 +1,6 @@
 //! The engine's proofs that need no mount. Most run on simulated disks, in a repeatable order.
 //!
-//! `KEELFS_SEED=n` repeats one seed of a seeded test. `KEELFS_SOAK=1` makes the crash runs long.
+//! `KEELFS_SEED=n` repeats one seed of a seeded test. `KEELFS_SOAK=1` makes the seeded runs long.
 
 mod background;
 mod clones;
@@ -14,6 +14,7 @@ mod packing;
 mod runs;
 mod shortage;
 mod sim;
+mod snapshots;
 mod stuck_stores;
 mod support;
 mod threads;

@@ -1,35 +1,54 @@
 //! The mount-free API against a plain model, while the pool moves, scrubs, loses disks and restarts beneath it.
 
+mod frozen;
+mod history;
+mod restored;
 mod tree;
+mod view;
 
 use crate::sim::{Failure, Machine, State, disk_path};
-use crate::support::{CHUNK, Check, Copying, Edit, Rig, candidate, disk_name, during, for_seeds, require};
+use crate::support::{
+    CHUNK, Check, Copying, Edit, Rig, candidate, disk_name, during, for_seeds, is_soak, pattern, require,
+};
 use fastrand::Rng;
+use frozen::Frozen;
 use keelfs::file::Seek;
-use keelfs::fs::Rename;
+use keelfs::fs::{Changes, NewNode, Rename, XattrWrite};
 use keelfs::ids::Ino;
 use keelfs::io::BLOCK;
-use keelfs::meta::Kind;
+use keelfs::meta::{Kind, Time};
 use keelfs::store::Staged;
 use rustix::io::Errno;
 use std::fmt::Debug;
 use std::time::Duration;
 use tree::{Name, Node, Tree};
+use view::{View, traits_of};
 
 const STEPS: usize = 300;
+const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 
 #[test]
 fn the_api_behaves_as_the_model_does() {
-    for_seeds(0..40, |seed| {
-        fastrand::seed(seed);
-        let machine = Machine::new(State { buffered: seed % 3 == 0, ..State::default() });
-        let copies = 1 + (seed % 2) as u8;
-        let rig = Rig::create(&machine, 3, copies)?;
-        let mut run = Run { rng: Rng::with_seed(seed), machine, rig, copies, tree: Tree::new(), staged: Vec::new() };
-        (0..STEPS).try_for_each(|step| during(format_args!("step {step}"), run.step()))?;
-        run.compare_all()?;
-        run.rig.require_sound()
-    });
+    for_seeds(0..40, |seed| run(seed, false));
+}
+
+#[test]
+fn snapshots_behave_as_frozen_models_do() {
+    for_seeds(0..if is_soak() { 600 } else { 12 }, |seed| run(seed, true));
+}
+
+fn run(seed: u64, has_snapshots: bool) -> Check {
+    fastrand::seed(seed);
+    let machine = Machine::new(State { buffered: seed.is_multiple_of(3), ..State::default() });
+    let copies = 1 + (seed % 2) as u8;
+    let rig = Rig::create(&machine, 3, copies)?;
+    let (rng, tree) = (Rng::with_seed(seed), Tree::new(traits_of(&rig, Ino::ROOT)?));
+    let mut run = Run { rng, machine, rig, copies, tree, has_snapshots, frozen: Vec::new(), staged: Vec::new() };
+    (0..STEPS).try_for_each(|step| during(format_args!("step {step}"), run.step()))?;
+    run.compare_all()?;
+    run.rig.require_sound()?;
+    run.rig.switch(run.staged)?;
+    run.rig.require_nothing_left_once_emptied(&run.machine, &mut run.rng)
 }
 
 fn agree<T: PartialEq + Debug>(what: impl Debug, real: T, model: T) -> Check {
@@ -43,16 +62,21 @@ struct Run {
     rig: Rig,
     copies: u8,
     tree: Tree,
+    has_snapshots: bool,
+    /// Oldest first.
+    frozen: Vec<Frozen>,
     staged: Vec<Staged>,
 }
 
 impl Run {
     fn step(&mut self) -> Check {
-        match self.rng.u8(..10) {
+        match self.rng.u8(..if self.has_snapshots { 13 } else { 11 }) {
             0..=2 => self.change_names(),
             3..=6 => self.edit(),
             7 => self.copy(),
-            _ => self.disturb(),
+            8 => self.change_traits(),
+            9 | 10 => self.disturb(),
+            _ => self.use_snapshots(),
         }
     }
 
@@ -64,7 +88,7 @@ impl Run {
     }
 
     fn pick_name(&mut self) -> Name {
-        (self.pick(true), ["a", "b", "c", "d"][self.rng.usize(..4)])
+        (self.pick(true), NAMES[self.rng.usize(..4)])
     }
 
     fn change_names(&mut self) -> Check {
@@ -72,6 +96,18 @@ impl Run {
         let (rig, tree, rng) = (&self.rig, &mut self.tree, &mut self.rng);
         let bytes = |(directory, name): Name| (directory, name.as_bytes());
         match rng.u8(..10) {
+            0 if rng.u8(..3) == 0 => {
+                let target = pattern(rng.u32(..), rng.usize(1..2000));
+                let new =
+                    NewNode { kind: Kind::Symlink, permissions: 0o644, target: target.clone(), ..NewNode::default() };
+                let made = rig.run(rig.fs.make(name.0, Some(name.1.as_bytes()), new)).map(|made| made.ino);
+                made.iter().for_each(|ino| rig.fs.forget(*ino, 1));
+                agree(
+                    ("symlink", name),
+                    made.map(drop),
+                    tree.make(name, made.unwrap_or_default(), Node::Symlink(target)),
+                )?;
+            }
             0..=3 => {
                 let (kind, node) = match rng.u8(..4) {
                     0 => (Kind::Directory, Node::Directory(Default::default())),
@@ -101,6 +137,34 @@ impl Run {
         [name.0, other.0, file].into_iter().try_for_each(|ino| self.compare(ino))
     }
 
+    fn change_traits(&mut self) -> Check {
+        let is_directory = self.rng.u8(..3) == 0;
+        let ino = self.pick(is_directory);
+        let (rig, rng, traits) = (&self.rig, &mut self.rng, self.tree.traits.get_mut(&ino).ok_or("it has no traits")?);
+        let mut changes = Changes::default();
+        match rng.u8(..6) {
+            0 => {
+                traits.permissions = rng.u16(..0o1000);
+                changes.permissions = Some(traits.permissions);
+            }
+            1 => {
+                traits.owner = (rng.u32(..), rng.u32(..));
+                (changes.uid, changes.gid) = (Some(traits.owner.0), Some(traits.owner.1));
+            }
+            2 => changes.modified = Some(Time { seconds: rng.i64(..1 << 40), nanos: rng.u32(..1_000_000_000) }),
+            _ => {
+                let name = format!("user.{}", NAMES[rng.usize(..3)]).into_bytes();
+                let value = (rng.u8(..3) > 0).then(|| pattern(rng.u32(..), rng.usize(..100)));
+                rig.run(rig.fs.set_xattr(ino, &name, value.as_deref(), XattrWrite::default()))?;
+                traits.xattrs.remove(&name);
+                traits.xattrs.extend(value.map(|value| (name, value)));
+                return self.compare(ino);
+            }
+        }
+        rig.run(rig.fs.change(ino, changes))?;
+        self.compare(ino)
+    }
+
     fn edit(&mut self) -> Check {
         let ino = self.pick(false);
         let edit = Edit::random(&mut self.rng, self.tree.file(ino).map_or(0, |file| file.bytes.len()));
@@ -114,21 +178,25 @@ impl Run {
     fn copy(&mut self) -> Check {
         let (source, target) = (self.pick(false), self.pick(false));
         let Ok(bytes) = self.tree.file(source).map(|file| file.bytes.clone()) else { return Ok(()) };
+        self.copy_from(source, &bytes, target).and_then(|()| self.compare(source))
+    }
+
+    fn copy_from(&mut self, source: Ino, bytes: &[u8], target: Ino) -> Check {
         let copying = Copying::random(&mut self.rng, CHUNK, bytes.len());
         let (rig, Ok(file)) = (&self.rig, self.tree.file(target)) else { return Ok(()) };
         if source != target || !copying.overlaps() {
             rig.copy(source, target, copying)?;
             let is_data =
                 |block| rig.run(rig.fs.seek(target, (block * BLOCK) as u64, Seek::Data)) == Ok((block * BLOCK) as u64);
-            file.copy(&bytes, copying, is_data);
+            file.copy(bytes, copying, is_data);
         }
-        during(format_args!("after {copying:?}"), self.compare(source).and(self.compare(target)))
+        during(format_args!("after {copying:?}"), self.compare(target))
     }
 
     /// Nothing here may show in any file.
     fn disturb(&mut self) -> Check {
         let (rig, pool) = (&self.rig, &self.rig.pool);
-        match self.rng.u8(..16) {
+        match self.rng.u8(..if self.has_snapshots { 19 } else { 16 }) {
             0 | 1 => rig.run(pool.files.packer.pack_all())?,
             2 => rig.run(pool.store.flusher.seal_idle(Duration::ZERO))?,
             3 | 4 => rig.run(pool.files.reclaimer.reclaim(None))?,
@@ -147,7 +215,8 @@ impl Run {
                 self.restart(state)?;
             }
             14 => self.replace_disk()?,
-            _ => rig.run_tasks(),
+            15 => rig.run_tasks(),
+            _ => rig.merge()?,
         }
         self.compare_all()
     }
@@ -179,31 +248,13 @@ impl Run {
     }
 
     fn compare_all(&mut self) -> Check {
-        self.tree.nodes.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|ino| self.compare(ino))
+        View { rig: &self.rig, tree: &self.tree, snapshot: None }.compare_all(&mut self.rng)?;
+        self.compare_snapshots()
     }
 
+    /// A change is likeliest to leak into the same inode of a snapshot.
     fn compare(&mut self, ino: Ino) -> Check {
-        let (rig, Some(node)) = (&self.rig, self.tree.nodes.get(&ino)) else { return Ok(()) };
-        let attributes = rig.run(rig.fs.attributes(ino))?;
-        agree(("links", ino), attributes.inode.links as usize, self.tree.links(ino))?;
-        let file = match node {
-            Node::File(file) => file,
-            Node::Directory(entries) => {
-                let mut listed = rig.list(ino)?;
-                listed.sort();
-                agree(("list", ino), listed, entries.iter().map(|(name, ino)| (name.to_string(), *ino)).collect())?;
-                return entries.iter().try_for_each(|(name, child)| agree(name, rig.find(ino, name), Ok(*child)));
-            }
-        };
-        let size = file.bytes.len();
-        agree(("size", ino), attributes.inode.size, size as u64)?;
-        agree(("occupied", ino), attributes.occupied, file.occupied())?;
-        require!(rig.contents(ino)? == file.bytes, "the contents of inode {ino} differ");
-        let (offset, len) = (self.rng.usize(..=size), self.rng.usize(..10_000));
-        let part = &file.bytes[offset..size.min(offset + len)];
-        require!(rig.read(ino, offset, len)? == part, "{len} bytes at {offset} of inode {ino} differ");
-        [Seek::Data, Seek::Hole].into_iter().try_for_each(|target| {
-            agree((target, ino, offset), rig.run(rig.fs.seek(ino, offset as u64, target)), file.seek(offset, target))
-        })
+        View { rig: &self.rig, tree: &self.tree, snapshot: None }.compare(ino, &mut self.rng)?;
+        self.frozen.iter().try_for_each(|frozen| frozen.compare(&self.rig, ino, &mut self.rng))
     }
 }

@@ -3,6 +3,7 @@
 mod failed_sync;
 mod oracle;
 mod recovery;
+mod snapshots;
 mod workload;
 
 use crate::sim::{Machine, Part, State};
@@ -30,6 +31,15 @@ fn nothing_acknowledged_is_lost_at_any_crash_point() {
         }
     });
     println!("{} crash points in {} runs", points.into_inner(), next_seed.into_inner());
+}
+
+#[test]
+fn no_snapshot_changes_or_comes_undone_at_any_crash_point() {
+    let points = AtomicUsize::new(0);
+    for_seeds(0..if is_soak() { 10 * workload::KINDS } else { workload::KINDS }, |seed| {
+        workload::run_with_snapshots(seed).map(|count| _ = points.fetch_add(count, Relaxed))
+    });
+    println!("{} crash points among snapshots", points.into_inner());
 }
 
 #[test]

@@ -66,6 +66,32 @@ fn a_pool_that_is_full_of_metadata_can_delete_mount_and_heal() {
 }
 
 #[test]
+fn a_pool_that_snapshots_have_filled_can_delete_them() {
+    for_seeds(0..3, |seed| {
+        let (machine, rig) = pool_on(Filesystem::ALL[seed as usize], 32, 2)?;
+        rig.make_file("kept", &pattern(1, CHUNK))?;
+        rig.make_file("first", &pattern(2, 4 * MIB))?;
+        rig.snapshot("one")?;
+        rig.snapshot("two")?;
+        rig.run(rig.fs.remove(Ino::ROOT, b"first", false))?;
+        fill(&rig, "second")?;
+        (0..3).for_each(|disk| machine.hardware().fill(disk));
+        rig.delete_snapshots(&["two"])?;
+        require!(rig.held()? == 4 * MIB as u64, "{} bytes are held", rig.held()?);
+        let kept = rig.find(Ino::ROOT, "kept")?;
+        require!(rig.write(kept, 0, &pattern(3, CHUNK)) == Err(Errno::NOSPC), "the pool is not full");
+        require!(rig.contents(rig.find(rig.snapshot_root("one")?, "kept")?)? == pattern(1, CHUNK), "kept has changed");
+
+        rig.delete_snapshots(&["one"])?;
+        require!(rig.held()? == 0, "{} bytes are still held", rig.held()?);
+        machine.hardware().dismiss_neighbour();
+        let room = fill(&rig, "third")?.len();
+        require!(room >= 2 * MIB, "only {room} bytes came back");
+        rig.require_sound()
+    });
+}
+
+#[test]
 fn overwriting_a_full_pool_loses_nothing_and_in_place_is_never_refused() {
     for_seeds(0..3, |seed| {
         let filesystem = Filesystem::ALL[seed as usize];

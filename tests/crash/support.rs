@@ -1,9 +1,11 @@
 //! What the tests share.
 
 mod edit;
+mod emptying;
 mod mangle;
 mod rig;
 mod sample;
+mod snapshots;
 
 pub use edit::{Copying, Edit, pattern};
 pub use mangle::mangle;

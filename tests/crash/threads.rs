@@ -1,5 +1,7 @@
 //! Real threads on real directories: writers, readers, truncation and moves, all on the same chunks at once.
 
+mod snapshots;
+
 use crate::support::{CHUNK, Check, Copying, Edit, Rig, pattern, real_host, require};
 use fastrand::Rng;
 use keelfs::file::Seek;

@@ -12,7 +12,7 @@ use std::ops::Range;
 pub type Name = (Ino, &'static str);
 type Entries = BTreeMap<&'static str, Ino>;
 
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct File {
     pub bytes: Vec<u8>,
     written: BTreeSet<usize>,
@@ -55,6 +55,10 @@ impl File {
         }
     }
 
+    pub fn drop_reservations(&mut self) {
+        self.reserved.clear();
+    }
+
     pub fn occupied(&self) -> u64 {
         (self.written.union(&self.reserved).count() * BLOCK) as u64
     }
@@ -68,8 +72,18 @@ impl File {
     }
 }
 
+/// What `chmod`, `chown` and `setfattr` change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Traits {
+    pub permissions: u16,
+    pub owner: (u32, u32),
+    pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+#[derive(Clone, PartialEq)]
 pub enum Node {
     File(File),
+    Symlink(Vec<u8>),
     Directory(Entries),
 }
 
@@ -78,22 +92,36 @@ impl Node {
         matches!(self, Node::Directory(_))
     }
 
+    pub fn entries(&self) -> Entries {
+        if let Node::Directory(entries) = self { entries.clone() } else { Entries::new() }
+    }
+
     fn children(&self) -> Vec<Ino> {
         if let Node::Directory(entries) = self { entries.values().copied().collect() } else { Vec::new() }
     }
 }
 
+#[derive(Clone)]
 pub struct Tree {
     pub nodes: BTreeMap<Ino, Node>,
+    pub traits: BTreeMap<Ino, Traits>,
 }
 
 impl Tree {
-    pub fn new() -> Tree {
-        Tree { nodes: [(Ino::ROOT, Node::Directory(Entries::new()))].into() }
+    pub fn new(root: Traits) -> Tree {
+        Tree { nodes: [(Ino::ROOT, Node::Directory(Entries::new()))].into(), traits: [(Ino::ROOT, root)].into() }
     }
 
     pub fn file(&mut self, ino: Ino) -> Result<&mut File> {
-        if let Some(Node::File(file)) = self.nodes.get_mut(&ino) { Ok(file) } else { Err(Errno::ISDIR) }
+        match self.nodes.get_mut(&ino) {
+            Some(Node::File(file)) => Ok(file),
+            Some(Node::Symlink(_)) => Err(Errno::INVAL),
+            _ => Err(Errno::ISDIR),
+        }
+    }
+
+    pub fn at(&self, path: &[&str]) -> Option<Ino> {
+        path.iter().try_fold(Ino::ROOT, |ino, name| self.nodes[&ino].entries().get(name).copied())
     }
 
     fn entries(&mut self, ino: Ino) -> Result<&mut Entries> {
@@ -106,8 +134,8 @@ impl Tree {
 
     pub fn links(&self, ino: Ino) -> usize {
         match &self.nodes[&ino] {
-            Node::File(_) => self.nodes.values().flat_map(Node::children).filter(|child| *child == ino).count(),
-            directory => 2 + directory.children().iter().filter(|child| self.nodes[child].is_directory()).count(),
+            Node::Directory(entries) => 2 + entries.values().filter(|child| self.nodes[child].is_directory()).count(),
+            _ => self.nodes.values().flat_map(Node::children).filter(|child| *child == ino).count(),
         }
     }
 
@@ -128,6 +156,7 @@ impl Tree {
     pub fn make(&mut self, name: Name, ino: Ino, node: Node) -> Result {
         self.add_name(name, ino)?;
         assert!(self.nodes.insert(ino, node).is_none(), "inode {ino} was handed out twice");
+        self.traits.insert(ino, Traits { permissions: 0o644, ..Traits::default() });
         Ok(())
     }
 
@@ -138,13 +167,14 @@ impl Tree {
     pub fn remove(&mut self, name: Name, as_directory: bool) -> Result {
         let ino = self.find(name)?.ok_or(Errno::NOENT)?;
         match (&self.nodes[&ino], as_directory) {
-            (Node::File(_), true) => return Err(Errno::NOTDIR),
+            (Node::File(_) | Node::Symlink(_), true) => return Err(Errno::NOTDIR),
             (Node::Directory(_), false) => return Err(Errno::ISDIR),
             (Node::Directory(entries), true) if !entries.is_empty() => return Err(Errno::NOTEMPTY),
             _ => self.entries(name.0)?.remove(name.1),
         };
         if as_directory || self.links(ino) == 0 {
             self.nodes.remove(&ino);
+            self.traits.remove(&ino);
         }
         Ok(())
     }

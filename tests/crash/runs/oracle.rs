@@ -1,7 +1,8 @@
 //! What a crash may leave: anything from the last acknowledged state to the latest.
 
+use super::snapshots::{Snapshots, first_difference};
 use crate::sim::SECTOR;
-use crate::support::{CHUNK, Check, Copying, Edit, Rig, during, require};
+use crate::support::{CHUNK, Check, Copying, Edit, Files, Rig, during, require};
 use keelfs::ids::Ino;
 use keelfs::io::BLOCK;
 use std::collections::BTreeMap;
@@ -19,6 +20,11 @@ pub struct Oracle {
     /// Every state of the directory since the acknowledged one.
     directories: Vec<Names>,
     files: BTreeMap<Ino, History>,
+    pub snapshots: Snapshots,
+    /// What the restore that is under way will leave.
+    restoring: Option<Files>,
+    /// The files that had lost writes when the pending snapshot was taken.
+    failed: Vec<String>,
 }
 
 pub enum Acknowledged {
@@ -26,6 +32,10 @@ pub enum Acknowledged {
     File(Ino),
     Names,
     Everything,
+    Snapshot,
+    Deletion,
+    /// With what the pool then showed.
+    Restore(Box<Oracle>),
 }
 
 impl Oracle {
@@ -37,7 +47,13 @@ impl Oracle {
             files.insert(ino, History { versions: vec![bytes], acknowledged: 0, grows_in_steps: false });
             names.insert(name, (ino, 0));
         }
-        Ok(Oracle { directories: vec![names], files })
+        Ok(Oracle {
+            directories: vec![names],
+            files,
+            snapshots: Snapshots::observe(rig)?,
+            restoring: None,
+            failed: Vec::new(),
+        })
     }
 
     fn names(&self) -> &Names {
@@ -54,6 +70,35 @@ impl Oracle {
 
     pub fn latest(&self, ino: Ino) -> &[u8] {
         self.files[&ino].versions.last().expect("a file starts with a version")
+    }
+
+    fn latest_files(&self) -> Files {
+        self.names().iter().map(|(name, (ino, _))| (name.clone(), self.latest(*ino).to_vec())).collect()
+    }
+
+    pub fn take_snapshot(&mut self, name: &str) {
+        self.snapshots.take(Some(name), self.latest_files());
+    }
+
+    pub fn restore(&mut self, snapshot: &str, only: Option<&str>) {
+        let (mut files, old) = (self.latest_files(), self.snapshots.files(snapshot));
+        match only {
+            Some(name) => _ = files.insert(name.into(), old[name].clone()),
+            None => files = old.clone(),
+        }
+        self.restoring = Some(files);
+        self.snapshots.take(None, self.latest_files());
+    }
+
+    pub fn excuse(&mut self, failed: &[Ino]) {
+        let names = self.names().iter().filter(|(_, (ino, _))| failed.contains(ino));
+        self.failed = names.map(|(name, _)| name.clone()).collect();
+    }
+
+    /// The command that was under way was refused, and so must have changed nothing.
+    pub fn withdraw(&mut self) {
+        self.snapshots.withdraw();
+        self.restoring = None;
     }
 
     fn change_names(&mut self, change: impl FnOnce(&mut Names)) {
@@ -104,7 +149,24 @@ impl Oracle {
         Ok(())
     }
 
-    pub fn acknowledge(&mut self, what: Acknowledged) {
+    pub fn acknowledge(&mut self, what: Acknowledged) -> Check {
+        let what = match what {
+            Acknowledged::Restore(seen) => {
+                require!(self.restoring == Some(seen.latest_files()), "the restore left other files");
+                self.allows(&seen)?;
+                *self = *seen;
+                return Ok(());
+            }
+            Acknowledged::Deletion => {
+                self.snapshots.acknowledge();
+                return Ok(());
+            }
+            Acknowledged::Snapshot => {
+                self.snapshots.acknowledge();
+                Acknowledged::Everything
+            }
+            what => what,
+        };
         for (ino, file) in &mut self.files {
             if matches!(what, Acknowledged::Everything) || matches!(what, Acknowledged::File(synced) if synced == *ino)
             {
@@ -117,12 +179,21 @@ impl Oracle {
                 let names_it = |names: &Names| names.values().any(|(ino, _)| *ino == synced);
                 self.directories.iter().position(names_it).expect("a synced file has a name")
             }
-            Acknowledged::Names | Acknowledged::Everything => self.directories.len() - 1,
+            _ => self.directories.len() - 1,
         };
         self.directories.drain(..oldest);
+        Ok(())
     }
 
     pub fn allows(&self, seen: &Oracle) -> Check {
+        if self.snapshots.allows(&seen.snapshots, &self.failed)? {
+            // A snapshot makes durable all that came before it, and a restore changes nothing until it has taken one.
+            let files = seen.latest_files();
+            let is_like = |other: &Files| first_difference(&files, other, &self.failed).is_none();
+            let is_whole = is_like(&self.latest_files()) || self.restoring.as_ref().is_some_and(is_like);
+            require!(is_whole, "with the new snapshot there, the files are neither the latest nor the restored ones");
+            return Ok(());
+        }
         let entries = |names: &Names| names.iter().map(|(name, (ino, _))| (name.clone(), *ino)).collect::<Vec<_>>();
         let shown = entries(seen.names());
         let names = self.directories.iter().find(|names| entries(names) == shown);

@@ -27,12 +27,23 @@ pub fn check(state: &State, oracle: &Oracle, spare: &[usize], rng: &mut Rng) -> 
         machine.take_crash_points();
     }
     let seen = during(format_args!("missing {missing:?}"), recover(&machine, oracle))?;
+    if oracle.snapshots.were_used() && rng.u8(..16) == 0 {
+        require_clean_end(state, oracle, rng)?;
+    }
     let Some(midway) = rng.choice(machine.take_crash_points()) else { return Ok(1) };
     during(format_args!("missing {missing:?}, crashed in recovery"), recover(&crash(&midway, rng), oracle))?;
     // What a recovery has shown must not be taken back.
     let later = Machine::new(machine.state().after_power_cut(rng));
     during(format_args!("missing {missing:?}, crashed after recovery"), reopen(&later, &seen))?;
     Ok(3)
+}
+
+/// After a last crash, everything can be deleted.
+pub fn require_clean_end(state: &State, oracle: &Oracle, rng: &mut Rng) -> Check {
+    let machine = crash(state, rng);
+    let (rig, _) = reopen(&machine, oracle)?;
+    machine.hardware().dismiss_neighbour();
+    rig.require_nothing_left_once_emptied(&machine, rng)
 }
 
 fn recover(machine: &Machine, oracle: &Oracle) -> Check<Oracle> {

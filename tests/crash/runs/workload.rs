@@ -3,7 +3,7 @@
 use super::oracle::{Acknowledged, Oracle};
 use super::recovery;
 use crate::sim::{Failure, Filesystem, Machine, Part, State, disk_path};
-use crate::support::{CHUNK, Check, Copying, Edit, Rig, candidate, chosen_seed, disk_name, during, require};
+use crate::support::{CHUNK, Check, Copying, Edit, Rig, candidate, chosen_seed, disk_name, during, is_soak, require};
 use fastrand::Rng;
 use keelfs::disk::Geometry;
 use keelfs::fs::Rename;
@@ -20,6 +20,7 @@ const NAMES: [&str; 3] = ["a", "b", "c"];
 /// on two kinds of filesystem, with few descriptors, and with chunks of the default size. Then they
 /// do it all again with clones.
 pub const KINDS: u64 = 20;
+const SNAPSHOTS: [&str; 4] = ["s", "t", "u", "v"];
 /// Edits are this many times as long where chunks have the default size, which takes fewer steps.
 const DEFAULT_SCALE: usize = 64;
 const SCALED_STEPS: usize = 8;
@@ -35,6 +36,12 @@ enum Step {
     Copy(Ino, Ino, Copying),
     Replace(&'static str),
     Unlink(&'static str),
+    TakeSnapshot(&'static str),
+    /// Those whose places in the list are set here.
+    DeleteSnapshots(u8),
+    /// From the snapshot at this place in the list: one file, or everything.
+    Restore(usize, Option<&'static str>),
+    Merge,
     SyncNames,
     SyncAll,
     Pack,
@@ -57,6 +64,10 @@ enum Step {
 #[error("fsync failed: {0}")]
 struct SyncFailed(Errno);
 
+fn is_full(error: &(dyn std::error::Error + 'static)) -> bool {
+    matches!(error.downcast_ref(), Some(keelfs::snapshots::Error::Full))
+}
+
 struct Run {
     rng: Rng,
     machine: Machine,
@@ -67,12 +78,21 @@ struct Run {
     failure: Option<Failure>,
     has_neighbour: bool,
     has_clones: bool,
+    has_snapshots: bool,
     scale: usize,
     points: usize,
 }
 
 /// Returns the number of crash points that it tried.
 pub fn run(seed: u64, never_synced: Option<Part>) -> Check<usize> {
+    run_as(seed, never_synced, false)
+}
+
+pub fn run_with_snapshots(seed: u64) -> Check<usize> {
+    run_as(seed, None, true)
+}
+
+fn run_as(seed: u64, never_synced: Option<Part>, has_snapshots: bool) -> Check<usize> {
     fastrand::seed(seed);
     let mut rng = Rng::with_seed(seed);
     let copies = 1 + (seed % 2) as u8;
@@ -97,7 +117,7 @@ pub fn run(seed: u64, never_synced: Option<Part>) -> Check<usize> {
     };
     let failure = failure.map(|(errno, calls)| Failure { disk: rng.usize(..disks), errno, after: 0, calls });
     machine.take_crash_points();
-    let (oracle, has_clones) = (Oracle::observe(&rig)?, seed / KINDS % 2 == 1);
+    let (oracle, has_clones) = (Oracle::observe(&rig)?, has_snapshots || seed / KINDS % 2 == 1);
     let mut run = Run {
         rng,
         machine,
@@ -108,6 +128,7 @@ pub fn run(seed: u64, never_synced: Option<Part>) -> Check<usize> {
         failure,
         has_neighbour,
         has_clones,
+        has_snapshots,
         scale,
         points: 0,
     };
@@ -117,6 +138,9 @@ pub fn run(seed: u64, never_synced: Option<Part>) -> Check<usize> {
             println!("{number}: {step:?}");
         }
         during(format_args!("{copies} copies, {disks} disks, {failure:?}, step {number}, {step:?}"), run.take(step))?;
+    }
+    if run.has_snapshots {
+        during("at the end", recovery::require_clean_end(&run.machine.state(), &run.oracle, &mut run.rng))?;
     }
     Ok(run.points)
 }
@@ -131,6 +155,9 @@ impl Run {
         }
         if self.has_neighbour && rng.u8(..5) == 0 {
             return Step::Neighbour(if rng.bool() { u8::MAX } else { rng.u8(..) });
+        }
+        if self.has_snapshots && rng.u8(..3) == 0 {
+            return self.choose_for_snapshots(name);
         }
         let edit = Edit::random(rng, self.oracle.latest(ino).len() / self.scale).scaled(self.scale);
         let source = self.oracle.find(NAMES[rng.usize(..NAMES.len())]).unwrap_or(ino);
@@ -162,6 +189,21 @@ impl Run {
         }
     }
 
+    fn choose_for_snapshots(&mut self, file: &'static str) -> Step {
+        let (taken, rng) = (self.oracle.snapshots.names(), &mut self.rng);
+        let unused = SNAPSHOTS.into_iter().find(|name| !taken.iter().any(|taken| taken == name));
+        match (rng.u8(..10), unused.filter(|_| taken.len() < SNAPSHOTS.len())) {
+            (choice, Some(name)) if choice < 5 || taken.is_empty() => Step::TakeSnapshot(name),
+            (5 | 6, Some(_)) => {
+                let place = rng.usize(..taken.len());
+                let has_file = self.oracle.snapshots.files(&taken[place]).contains_key(file);
+                Step::Restore(place, (has_file && rng.bool()).then_some(file))
+            }
+            (7, _) => Step::Merge,
+            _ => Step::DeleteSnapshots(1 << rng.usize(..taken.len()) | if rng.u8(..4) == 0 { rng.u8(..) } else { 0 }),
+        }
+    }
+
     fn take(&mut self, step: Step) -> Check {
         let mut outcome = self.perform(step);
         if let Step::Sync(ino) | Step::Commit(ino, _) = step
@@ -171,22 +213,45 @@ impl Run {
             // A second try that succeeds is held to its word.
             outcome = self.perform(Step::Sync(ino));
         }
+        // A file whose writes a disk has dropped does not keep a snapshot from being taken.
+        if matches!(step, Step::TakeSnapshot(_) | Step::Restore(..))
+            && self.may_fail(step)
+            && let failed @ [_, ..] = &self.rig.pool.files.damage.files()[..]
+        {
+            self.oracle.excuse(failed);
+            outcome = Err("a file has failed".into());
+        }
         self.rig.run_tasks();
         let points = self.machine.take_crash_points();
         for (number, state) in points.iter().enumerate() {
+            if self.passes_over_a_point(step) {
+                continue;
+            }
             during(format_args!("point {number} of {}", points.len()), self.check(state))?;
         }
         match outcome {
             Ok(Acknowledged::Nothing) => Ok(()),
             Ok(acknowledged) => {
-                self.oracle.acknowledge(acknowledged);
+                self.oracle.acknowledge(acknowledged)?;
                 during("once it returned", self.check(&self.machine.state()))
             }
             // A refusal for lack of room costs nothing that was accepted, so the run goes on with no crash to excuse it.
-            Err(error) if self.has_neighbour && self.may_be_refused(step, &*error) => Ok(()),
+            Err(error) if self.has_neighbour && self.may_be_refused(step, &*error) => {
+                self.oracle.withdraw();
+                during("once it was refused", self.check(&self.machine.state()))
+            }
             Err(_) if self.may_fail(step) => during("once it failed", self.crash()),
             Err(error) => Err(error),
         }
+    }
+
+    /// Reading every snapshot makes a point dear, so a short run spends most on the steps that others lack.
+    fn passes_over_a_point(&mut self, step: Step) -> bool {
+        let is_new = matches!(
+            step,
+            Step::TakeSnapshot(_) | Step::DeleteSnapshots(_) | Step::Restore(..) | Step::Merge | Step::Reclaim
+        );
+        self.has_snapshots && !is_soak() && self.rng.u8(..if is_new { 3 } else { 12 }) > 0
     }
 
     /// Whatever takes new room may be refused it. Syncing what was accepted, deleting and mounting never are.
@@ -195,7 +260,10 @@ impl Run {
             Step::Create(_) | Step::Edit(..) | Step::Commit(..) | Step::Copy(..) | Step::Replace(_) => {
                 error.downcast_ref() == Some(&Errno::NOSPC)
             }
-            _ => matches!(step, Step::Stage | Step::Switch | Step::AddOrRemoveDisk),
+            // The old rows must then be saved.
+            Step::Unlink(name) => self.oracle.snapshots.have(name) && error.downcast_ref() == Some(&Errno::NOSPC),
+            Step::TakeSnapshot(_) | Step::Restore(..) => is_full(error),
+            _ => matches!(step, Step::Stage | Step::Switch | Step::AddOrRemoveDisk | Step::Merge),
         }
     }
 
@@ -239,7 +307,7 @@ impl Run {
     }
 
     fn compare(&mut self, ino: Ino, outcome: Result<(), Errno>) -> Check {
-        if self.has_neighbour && outcome == Err(Errno::NOSPC) {
+        if self.is_refusal(outcome) {
             self.oracle.refuse(ino, self.rig.contents(ino)?)?;
         }
         outcome?;
@@ -264,6 +332,23 @@ impl Run {
                 let outcome = rig.copy(source, target, copying);
                 self.compare(target, outcome)?
             }
+            Step::TakeSnapshot(name) => {
+                self.oracle.take_snapshot(name);
+                return rig.snapshot(name).map(|_| Acknowledged::Snapshot);
+            }
+            Step::DeleteSnapshots(places) => {
+                let names = self.oracle.snapshots.names().into_iter().enumerate();
+                let names: Vec<_> = names.filter(|(place, _)| places >> place & 1 == 1).map(|(_, name)| name).collect();
+                self.oracle.snapshots.delete(&names);
+                return rig.delete_snapshots(&names).map(|()| Acknowledged::Deletion);
+            }
+            Step::Restore(place, file) => {
+                let name = &self.oracle.snapshots.names()[place];
+                self.oracle.restore(name, file);
+                rig.restore(name, file.as_slice())?;
+                return Ok(Acknowledged::Restore(Box::new(Oracle::observe(rig)?)));
+            }
+            Step::Merge => rig.merge()?,
             Step::SyncNames => return Ok(rig.run(rig.fs.sync(Ino::ROOT, false)).map(|()| Acknowledged::Names)?),
             Step::SyncAll => return Ok(rig.run(pool.files.publisher.sync_all()).map(|()| Acknowledged::Everything)?),
             Step::Replace(name) => self.replace(name)?,
@@ -295,8 +380,11 @@ impl Run {
     }
 
     fn unlink(&mut self, name: &str) -> Check {
-        self.oracle.unlink(name);
-        Ok(self.rig.run(self.rig.fs.remove(Ino::ROOT, name.as_bytes(), false))?)
+        let outcome = self.rig.run(self.rig.fs.remove(Ino::ROOT, name.as_bytes(), false));
+        if !self.is_refusal(outcome) {
+            self.oracle.unlink(name);
+        }
+        Ok(outcome?)
     }
 
     fn replace(&mut self, name: &str) -> Check {
@@ -305,9 +393,16 @@ impl Run {
             self.unlink(DRAFT)?;
         }
         self.create(DRAFT)?;
-        self.oracle.replace(DRAFT, name);
         let (from, to) = ((Ino::ROOT, DRAFT.as_bytes()), (Ino::ROOT, name.as_bytes()));
-        Ok(self.rig.run(self.rig.fs.rename(from, to, Rename::default()))?)
+        let outcome = self.rig.run(self.rig.fs.rename(from, to, Rename::default()));
+        if !self.is_refusal(outcome) {
+            self.oracle.replace(DRAFT, name);
+        }
+        Ok(outcome?)
+    }
+
+    fn is_refusal(&self, outcome: Result<(), Errno>) -> bool {
+        self.has_neighbour && outcome == Err(Errno::NOSPC)
     }
 
     fn relapse(&mut self, failure: Failure) -> Check {

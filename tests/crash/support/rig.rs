@@ -16,6 +16,7 @@ use keelfs::plan::DiskSet;
 use keelfs::pool::Pool;
 use keelfs::report::{Health, Verdict};
 use keelfs::rescue;
+use keelfs::snapshots::Snapshots;
 use keelfs::store::{Access, OpenError, Order, Staged};
 use keelfs::text::Text;
 use rustix::io::Errno;
@@ -44,7 +45,8 @@ fn blueprint(disks: &[PathBuf], copies: u8, chunk_size: usize) -> Blueprint {
 }
 
 pub struct Rig {
-    pub fs: Fs,
+    pub fs: Arc<Fs>,
+    pub snapshots: Arc<Snapshots>,
     pub admin: Admin,
     pub jobs: Arc<Jobs>,
     pub pool: Arc<Pool>,
@@ -52,8 +54,10 @@ pub struct Rig {
 
 impl Rig {
     fn on(pool: Arc<Pool>) -> Rig {
-        let jobs = Jobs::new(pool.clone());
-        Rig { fs: Fs::new(pool.clone()), admin: Admin::new(&jobs), jobs, pool }
+        let (jobs, fs) = (Jobs::new(pool.clone()), Arc::new(Fs::new(pool.clone())));
+        let rig = Rig { snapshots: Snapshots::new(fs.clone()), fs, admin: Admin::new(&jobs), jobs, pool };
+        rig.run(rig.snapshots.resume());
+        rig
     }
 
     pub fn create_on(host: Arc<dyn Host>, backend: Backend, disks: &[PathBuf], copies: u8) -> Check<Rig> {
