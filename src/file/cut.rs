@@ -71,7 +71,8 @@ impl Cutter {
         self.cut_chunks(node, indexes, size.next_multiple_of(BLOCK_BYTES)..u64::MAX, |batch| {
             let state = &mut *node.state.lock();
             (state.size, state.inode.size) = (size, state.inode.size.min(size));
-            if let Body::Inline { len } | Body::Packed { len, .. } = &mut state.inode.body {
+            // A body that goes keeps its length, which is what snapshots then hold.
+            if let (Body::Inline { len } | Body::Packed { len, .. }, 1..) = (&mut state.inode.body, size) {
                 *len = u64::from(*len).min(size) as u32;
             }
             state.small.take_if(|_| size == 0);
