@@ -88,6 +88,7 @@ fn a_snapshot_refuses_every_change() {
         let pool = rig.pool(2, "");
         bash(&pool.path, "mkdir dir; head -c 1M /dev/urandom > file; setfattr -n user.a -v b file").ok();
         let (old, contents) = (take(&pool, "s"), fs::read(pool.join("file")).unwrap());
+        // The exit status of `xfs_io` tells nothing.
         for change in [
             "echo x | dd of=file conv=notrunc",
             "echo x > file",
@@ -95,6 +96,7 @@ fn a_snapshot_refuses_every_change() {
             "fallocate -l 2M file",
             "fallocate -p -l 4096 file",
             "xfs_io -c 'copy_range ../../file' file; false",
+            "xfs_io -c 'mmap -w 0 4k' -c 'mwrite 0 4' -c 'msync -s 0 4k' file; false",
             "touch new",
             "touch file",
             "mkdir new",

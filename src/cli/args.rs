@@ -85,7 +85,7 @@ pub enum Command {
         #[command(flatten)]
         manner: Manner,
     },
-    /// Wait until no repair, removal or rebalance is left; fail if it is stuck
+    /// Wait until no repair, removal, rebalance or cleanup is left; fail if it is stuck
     #[command(after_help = examples!("wait /pool && echo level"))]
     Wait(At),
     /// Change settings, at once and for good
