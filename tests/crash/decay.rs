@@ -86,6 +86,14 @@ enum Decay {
     RotsApart,
     /// All of these at once, with no regard to what survives.
     Ruin,
+    /// Some pages of the metadata are bad on every replica.
+    LosesRows,
+}
+
+impl Decay {
+    fn spares_all(self) -> bool {
+        !matches!(self, Decay::Ruin | Decay::LosesRows)
+    }
 }
 
 impl Past {
@@ -124,7 +132,22 @@ impl Past {
         }
     }
 
+    /// The replicas have had the same changes, so they mostly have the same rows on the same page.
+    fn lose_rows(&mut self, rng: &mut Rng) {
+        let choice = rng.u64(..);
+        for disk in 0..self.disks {
+            self.state.mangle(disk, Part::Store, |bytes| {
+                // redb marks a leaf with a 1.
+                let leaves = bytes.as_chunks_mut::<BLOCK>().0.iter_mut().skip(2).filter(|page| page[0] == 1);
+                Rng::with_seed(choice).choose_multiple(leaves, 2).into_iter().for_each(|page| page[99..199].fill(7));
+            });
+        }
+    }
+
     fn decay(&mut self, decay: Decay, rng: &mut Rng) {
+        if decay == Decay::LosesRows {
+            return self.lose_rows(rng);
+        }
         if decay == Decay::GoesBack || (decay == Decay::Ruin && rng.bool()) {
             self.go_back(rng);
         }
@@ -181,7 +204,12 @@ fn is_intact_in_snapshot(rig: &Rig, name: &str, file: &str, expected: &[u8]) -> 
 
 fn require_all(rig: &Rig, files: &Files) -> Check {
     let intact = intact(rig, files)?;
-    let lost: Vec<_> = files.keys().filter(|name| !intact.contains_key(*name)).collect();
+    // Once a snapshot is in doubt, it refuses the holes that it cannot vouch for.
+    let is_in_doubt = |name: &str| {
+        let snapshot = name.split_once('/').and_then(|(name, _)| rig.pool.files.snapshots.named(name.as_bytes()));
+        snapshot.is_some_and(|snapshot| snapshot.is_doubtful)
+    };
+    let lost: Vec<_> = files.keys().filter(|name| !intact.contains_key(*name) && !is_in_doubt(name)).collect();
     require!(lost.is_empty(), "{} files are lost, such as {:?}", lost.len(), lost[0]);
     Ok(())
 }
@@ -213,7 +241,7 @@ fn recover(state: State, good: &Files, decay: Decay, past: &Past, rng: &mut Rng)
     }
     let scrubbed = rig.scrub().and_then(|_| Ok(rig.catch_up()?));
     during("once recovered", require_all(&rig, good).and(require_true_health(&machine, &rig, past, good)))?;
-    if decay != Decay::Ruin {
+    if decay.spares_all() {
         caught_up?;
         scrubbed?;
         rig.require_sound()?;
@@ -229,7 +257,7 @@ fn run(seed: u64, decay: Decay, has_snapshots: bool) -> Check {
     let mut past = live(rng, has_snapshots)?;
     past.decay(decay, rng);
     let good = match Rig::look_at(&Machine::new(past.state.clone())) {
-        _ if decay != Decay::Ruin => past.files.clone(),
+        _ if decay.spares_all() => past.files.clone(),
         Ok(rig) => intact(&rig, &past.files)?,
         Err(_) => return Ok(()),
     };
@@ -267,8 +295,8 @@ fn recovery_from_ruin_keeps_all_that_could_be_read() {
 
 #[test]
 fn snapshots_outlast_decay_or_own_up_to_it() {
-    let kinds = [Decay::GoesBack, Decay::LosesFiles, Decay::RotsApart, Decay::Ruin, Decay::Ruin];
-    for_seeds(0..if is_soak() { 1500 } else { 10 }, |seed| run(seed, kinds[seed as usize % kinds.len()], true));
+    let kinds = [Decay::GoesBack, Decay::LosesFiles, Decay::RotsApart, Decay::Ruin, Decay::LosesRows, Decay::LosesRows];
+    for_seeds(0..if is_soak() { 1500 } else { 12 }, |seed| run(seed, kinds[seed as usize % kinds.len()], true));
 }
 
 #[test]

@@ -1,15 +1,17 @@
 //! What snapshots hold, and when it comes back. The model test and the seeded runs mix them with everything else.
 
 use crate::sim::Machine;
-use crate::support::{CHUNK, Check, Edit, Files, Rig, during, for_seeds, pattern, require, sample_files, store_sample};
+use crate::support::{
+    CHUNK, Check, Edit, Files, Rig, during, for_seeds, is_soak, pattern, require, sample_files, store_sample,
+};
 use fastrand::Rng;
 use keelfs::file::Seek;
-use keelfs::fs::{Allocation, NewNode};
+use keelfs::fs::{Allocation, NewNode, XattrWrite};
 use keelfs::ids::Ino;
 use keelfs::io::BLOCK;
 use keelfs::meta::{Kind, MAPS};
 use rustix::io::Errno;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 fn pool() -> Check<(Machine, Rig)> {
     let machine = Machine::default();
@@ -153,6 +155,68 @@ fn an_open_file_keeps_its_contents_through_a_restore() -> Check {
     assert!(rig.files_in(Ino::ROOT)?["file"] == pattern(1, CHUNK));
     rig.fs.forget(ino, 1);
     rig.require_nothing_left_once_emptied(&machine, &mut Rng::with_seed(0))
+}
+
+/// Each file's number of links and contents, by its path.
+fn files_below(rig: &Rig, directory: Ino) -> Check<BTreeMap<String, (u32, Vec<u8>)>> {
+    let mut files = BTreeMap::new();
+    for (name, ino) in rig.list(directory)? {
+        let inode = rig.run(rig.fs.attributes(ino))?.inode;
+        if inode.kind == Kind::Directory {
+            files.extend(files_below(rig, ino)?.into_iter().map(|(path, file)| (format!("{name}/{path}"), file)));
+        } else {
+            files.insert(name, (inode.links, rig.contents(ino)?));
+        }
+    }
+    Ok(files)
+}
+
+#[test]
+fn a_restore_that_a_crash_cuts_short_is_finished() -> Check {
+    let machine = Machine::default();
+    let rig = Rig::create_uncapped(&machine, 1, 1, CHUNK)?;
+    store_sample(&rig)?;
+    let directory = rig.make(Ino::ROOT, "directory", Kind::Directory)?;
+    for (name, bytes) in sample_files() {
+        rig.write(rig.make(directory, name, Kind::File)?, 0, &bytes)?;
+        rig.run(rig.fs.link(rig.find(Ino::ROOT, name)?, directory, format!("link to {name}").as_bytes()))?;
+    }
+    // Copying these fills the overlay, so that the restore makes checkpoints on its way. Otherwise it is one frame.
+    for (_, ino) in rig.list(directory)? {
+        for name in (0..6).map(|number| format!("user.{number}")) {
+            rig.run(rig.fs.set_xattr(ino, name.as_bytes(), Some(&[7; 64 << 10]), XattrWrite::default()))?;
+        }
+    }
+    rig.snapshot("old")?;
+    let old = files_below(&rig, Ino::ROOT)?;
+    rig.remove_below(directory)?;
+    rig.run(rig.fs.remove(Ino::ROOT, b"directory", true))?;
+    rig.make_file("directory", b"a file now")?;
+    rig.make_file("new", &pattern(9, CHUNK))?;
+    rig.write(rig.find(Ino::ROOT, "chunked")?, 100, b"changed")?;
+    let new = files_below(&rig, Ino::ROOT)?;
+    rig.close()?;
+
+    let rig = Rig::open(&machine)?;
+    machine.take_crash_points();
+    rig.restore("old", &[])?;
+    let (mut rng, mut midway) = (Rng::with_seed(0), 0);
+    let points = machine.take_crash_points();
+    let stride = if is_soak() { 1 } else { points.len().div_ceil(16) };
+    for (number, point) in points.into_iter().enumerate().step_by(stride) {
+        let machine = Machine::new(point.after_power_cut(&mut rng));
+        let left = files_below(&Rig::look_at(&machine)?, Ino::ROOT)?;
+        midway += usize::from(left != old && left != new);
+        let rig = Rig::open(&machine)?;
+        let undo = rig.snapshot_names().into_iter().nth(1);
+        assert!(files_below(&rig, Ino::ROOT)? == *if undo.is_some() { &old } else { &new }, "at point {number}");
+        if let Some(undo) = undo {
+            assert!(files_below(&rig, rig.snapshot_root(&undo)?)? == new, "at point {number}");
+        }
+        during(number, rig.require_sound().and_then(|()| rig.require_nothing_left_once_emptied(&machine, &mut rng)))?;
+    }
+    assert!(midway > 0, "no crash left a part of the restore");
+    Ok(())
 }
 
 /// The snapshot, the two that the restores took, and the live files each go in their turn.
