@@ -154,13 +154,14 @@ impl Snapshots {
     /// Makes a path, given as names below the root, as a snapshot has it. All other changes wait meanwhile.
     pub async fn restore(&self, name: &[u8], path: &[Bytes], dry_run: bool) -> Result<Restored, Error> {
         let _changing = self.changing.lock().await;
-        let (number, shown) = (self.named(name)?.number, Text::from_bytes(&[&b"/"[..], &path.join(&b'/')].concat()));
+        let snapshot = self.named(name)?;
+        let (number, shown) = (snapshot.number, Text::from_bytes(&[&b"/"[..], &path.join(&b'/')].concat()));
         let refuse = |errno| match errno {
             Errno::NOENT | Errno::NAMETOOLONG => Error::UnknownPath(Text::from_bytes(name), shown.clone()),
             Errno::NOTDIR => Error::Blocked(shown.clone()),
             _ => Error::Fault(crate::disk::Fault::System(errno)),
         };
-        Restore::resolve(&self.fs, number, path).await.map_err(refuse)?;
+        Restore::require_path(&self.fs, &snapshot, path).await.map_err(refuse)?;
         let report = |undo, Totals { restored, bytes, removed }| Restored { undo, restored, bytes, removed };
         if dry_run {
             let mut restore = Restore::new(&self.fs, None);

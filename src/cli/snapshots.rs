@@ -89,13 +89,10 @@ fn restoration(pool: &Text, restoration: &Restoration) -> Vec<String> {
         line("back", format!("{}, with {}", count(*restored, "name"), show_size(*bytes))),
         line("gone", count(*removed, "name")),
     ];
-    lines.extend(undo.iter().map(|undo| match created {
-        // A snapshot cannot restore a path that it does not have.
-        Some(created) => line("undo", format!("rm -r {}", figures::quoted(created))),
-        None => {
-            let words = [pool, undo].into_iter().chain((path != pool).then_some(path)).map(figures::quoted);
-            line("undo", format!("keelfs snapshot restore {}", words.collect::<Vec<_>>().join(" ")))
-        }
+    lines.extend(undo.iter().map(|undo| {
+        let path = created.as_ref().unwrap_or(path);
+        let words = [pool, undo].into_iter().chain((path != pool).then_some(path)).map(figures::quoted);
+        line("undo", format!("keelfs snapshot restore {}", words.collect::<Vec<_>>().join(" ")))
     }));
     lines.extend(dry_run.then(|| DRY_RUN.into()));
     lines

@@ -7,7 +7,7 @@
 use super::{Closed, Fs, Result};
 use crate::file::Node;
 use crate::ids::{Epoch, Ino};
-use crate::meta::{Entry, Inode, Kind, Listing, Time, XATTRS};
+use crate::meta::{Entry, Inode, Kind, Listing, Origin, Snapshot, Time, XATTRS};
 use bytes::Bytes;
 use foldhash::HashMap;
 use rustix::io::Errno;
@@ -83,34 +83,43 @@ impl<'a> Restore<'a> {
         Restore { fs, is_dry_run: closed.is_none(), linked, steps, totals, stale }
     }
 
-    /// The snapshot's inodes along a path, its root first. It fails with `NOENT` if the snapshot has no such path, and with
-    /// `NOTDIR` if something in the pool is in the way.
-    pub async fn resolve(fs: &Fs, snapshot: Epoch, path: &[Bytes]) -> Result<Vec<Ino>> {
-        let mut past = vec![Ino::ROOT.in_snapshot(snapshot)];
-        for name in path {
-            past.push(fs.entry(past[past.len() - 1], name).await?.ok_or(Errno::NOENT)?.ino);
+    /// Fails with `NOENT` if the snapshot has no such path, and with `NOTDIR` if something in the pool is in the way. A
+    /// snapshot that undoes a restore may lack the last name, since that restore may have made it.
+    pub async fn require_path(fs: &Fs, snapshot: &Snapshot, path: &[Bytes]) -> Result {
+        let (past, live) =
+            (follow(fs, Ino::ROOT.in_snapshot(snapshot.number), path).await?, follow(fs, Ino::ROOT, path).await?);
+        let is_undone = snapshot.origin == Origin::Restore && past.len() == path.len() && live.len() > path.len();
+        if past.len() <= path.len() && !is_undone {
+            return Err(Errno::NOENT);
         }
-        let mut live = Ino::ROOT;
-        for name in path.split_last().map_or(path, |(_, above)| above) {
-            let Some(entry) = fs.entry(live, name).await? else { break };
-            live = fs.directory(entry.ino).await?.ino;
+        for ino in live.into_iter().take(path.len()) {
+            fs.directory(ino).await?;
         }
-        Ok(past)
+        Ok(())
     }
 
+    /// The path must have passed [`Restore::require_path`].
     pub async fn run(&mut self, snapshot: Epoch, path: &[Bytes]) -> Result {
-        let (past, root) = (Restore::resolve(self.fs, snapshot, path).await?, self.fs.node(Ino::ROOT).await?);
+        let (past, root) =
+            (follow(self.fs, Ino::ROOT.in_snapshot(snapshot), path).await?, self.fs.node(Ino::ROOT).await?);
         match path.split_last() {
             None => self.enter(Some(root), past[0]),
+            Some(_) if past.len() < path.len() => return Err(Errno::NOENT),
             Some((name, above)) => {
                 let mut parent = Some(root);
                 for (name, past) in above.iter().zip(&past[1..]) {
                     parent = match self.child(&parent, name).await? {
-                        Some((_, directory)) => Some(directory),
+                        Some((entry, _)) => Some(self.fs.directory(entry.ino).await?),
                         None => self.make_on_the_way(&parent, name, *past).await?,
                     };
                 }
-                self.steps.push(Step::Place { parent, name: name.clone(), past: past[path.len()] });
+                match (past.get(path.len()), &parent) {
+                    (Some(&past), _) => self.steps.push(Step::Place { parent, name: name.clone(), past }),
+                    (None, Some(directory)) if self.child(&parent, name).await?.is_some() => {
+                        self.remove(directory, name.clone()).await?
+                    }
+                    (None, _) => {}
+                }
             }
         }
         while let Some(step) = self.steps.pop() {
@@ -321,6 +330,16 @@ impl<'a> Restore<'a> {
     fn is_known(&self, ino: Ino) -> bool {
         ino == Ino::ROOT || self.fs.is_remembered(ino)
     }
+}
+
+/// The inodes along a path, `root` first, as far as it exists.
+async fn follow(fs: &Fs, root: Ino, path: &[Bytes]) -> Result<Vec<Ino>> {
+    let mut inodes = vec![root];
+    for name in path {
+        let Some(entry) = fs.entry(inodes[inodes.len() - 1], name).await? else { break };
+        inodes.push(entry.ino);
+    }
+    Ok(inodes)
 }
 
 fn is_directory(node: &Node) -> bool {
