@@ -177,6 +177,7 @@ fn the_kernels_caches_follow_create_delete_and_restore() {
         let mut seen = vec![0; second.len()];
         held.read_exact_at(&mut seen, 0).unwrap();
         assert!(seen == second, "an open file keeps its contents");
+        assert_errno(held.write_all_at(b"in no tree", 0), libc::ESTALE);
 
         let reader = File::open(old.join("dir/file")).unwrap();
         pool.run("snapshot delete").arg("s").ok();
@@ -195,6 +196,23 @@ fn the_kernels_caches_follow_create_delete_and_restore() {
         writer.finish().ok();
         second[..4 * KIB].fill(7);
         assert!(fs::read(old.join("dir/file")).unwrap() == second);
+    });
+}
+
+#[test]
+fn what_is_done_by_name_during_a_restore_reaches_the_restored_files() {
+    with_fuse(|rig| {
+        let pool = rig.pool(2, "");
+        bash(&pool.path, "echo old | tee moved > rewritten; mkdir many; cd many; seq 3000 | xargs touch").ok();
+        take(&pool, "s");
+        bash(&pool.path, "echo new | tee moved > rewritten; rm -r many").ok();
+        let restore = pool.run("snapshot restore").arg("s").start();
+        // From then on, changes wait with the names that the kernel had.
+        wait_until("the restore has begun", || pool.status().snapshots == 2);
+        bash(&pool.path, "mv moved away & echo later > rewritten; wait").ok();
+        restore.finish().ok();
+        wait_until("the kernel has the restored file", || fs::read(pool.join("away")).unwrap() == b"old\n");
+        assert_holds(&pool.join("rewritten"), b"later\n");
     });
 }
 

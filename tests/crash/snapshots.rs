@@ -290,3 +290,24 @@ fn an_image_under_random_writes_stays_in_few_chunks_and_holds_what_changed() -> 
     assert_eq!(blocks(&rig)?, (0, bytes.len() / BLOCK));
     Ok(())
 }
+
+#[test]
+fn a_restore_notices_a_change_that_a_crash_left_only_just_durable() -> Check {
+    for punches in [false, true] {
+        let (machine, rig) = pool()?;
+        let ino = rig.make_file("file", &pattern(1, 2 * CHUNK))?;
+        rig.snapshot("before")?;
+        if punches {
+            rig.run(rig.fs.allocate(ino, 0, BLOCK as u64, Allocation::Punch, false))?;
+            rig.run(rig.pool.meta.flush_all())?;
+        } else {
+            rig.write(ino, 0, &pattern(2, BLOCK))?;
+            rig.run(rig.fs.sync(ino, true))?;
+        }
+        let rig = Rig::open(&Machine::new(machine.state()))?;
+        assert!(rig.contents(ino)? != pattern(1, 2 * CHUNK));
+        rig.restore("before", &[])?;
+        assert!(rig.files_in(Ino::ROOT)?["file"] == pattern(1, 2 * CHUNK));
+    }
+    Ok(())
+}
