@@ -2,6 +2,7 @@
 
 use super::map::ChunkMap;
 use super::node::Node;
+use crate::blocks::BlockSet;
 use crate::disk::Outcome;
 
 use crate::io::BLOCK;
@@ -57,15 +58,24 @@ impl Seeker {
                 (index, offset) = (next, offset.max(next * chunk_size));
             }
 
-            let (blocks, rest) = (
-                self.map.slot(node, index).await?.blocks(),
-                (offset % chunk_size / BLOCK_BYTES) as u32..self.cx.geometry.blocks(),
-            );
+            let blocks = self.blocks_of(node, index).await?;
+            let rest = (offset % chunk_size / BLOCK_BYTES) as u32..self.cx.geometry.blocks();
             let candidates = if target == Seek::Data { blocks.within(rest) } else { blocks.gaps(rest) };
             if let Some(run) = candidates.runs().next() {
                 return Ok(Some(offset.max(index * chunk_size + u64::from(run.start) * BLOCK_BYTES)));
             }
             offset = (index + 1) * chunk_size;
+        }
+    }
+
+    /// A write may freeze the slot's own chunk between the looks at its row and at that chunk, and then neither has them.
+    async fn blocks_of(&self, node: &Node, slot: u64) -> Outcome<BlockSet> {
+        loop {
+            let version = node.state.lock().stored_version;
+            let blocks = self.map.slot(node, slot).await?.blocks();
+            if node.state.lock().stored_version == version {
+                return Ok(blocks);
+            }
         }
     }
 }
