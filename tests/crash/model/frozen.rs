@@ -6,7 +6,7 @@ use super::view::View;
 use crate::support::{Check, Rig, during};
 use fastrand::Rng;
 use keelfs::ids::{Epoch, Ino};
-use keelfs::meta::{Snapshot, Time};
+use keelfs::meta::{Origin, Snapshot, Time};
 use std::collections::BTreeMap;
 
 /// What the model cannot foretell, and so takes from the pool just before the snapshot.
@@ -30,6 +30,7 @@ impl Observed {
 pub struct Frozen {
     pub name: String,
     pub number: Epoch,
+    pub origin: Origin,
     pub tree: Tree,
     pub observed: BTreeMap<Ino, Observed>,
 }
@@ -38,8 +39,8 @@ impl Frozen {
     /// `take` takes the snapshot, of a pool that is like `tree`.
     pub fn by(rig: &Rig, tree: &Tree, take: impl FnOnce() -> Check<Snapshot>) -> Check<Frozen> {
         let observed = tree.nodes.keys().map(|ino| Ok((*ino, Observed::of(rig, *ino)?))).collect::<Check<_>>()?;
-        let Snapshot { name, number, .. } = take()?;
-        Ok(Frozen { name: String::from_utf8(name.into())?, number, tree: tree.clone(), observed })
+        let Snapshot { name, number, origin, .. } = take()?;
+        Ok(Frozen { name: String::from_utf8(name.into())?, number, origin, tree: tree.clone(), observed })
     }
 
     pub fn compare_all(&self, rig: &Rig, rng: &mut Rng) -> Check {

@@ -6,7 +6,7 @@ use super::tree::Node;
 use super::{NAMES, Run, agree};
 use crate::support::{Check, Edit, during, require};
 use keelfs::ids::Ino;
-use keelfs::meta::Kind;
+use keelfs::meta::{Kind, Origin};
 use keelfs::snapshots::Error;
 use rustix::io::Errno;
 
@@ -74,10 +74,14 @@ impl Run {
         while let Some(ino) = frozen.tree.at(&path).filter(|_| self.rng.u8(..3) > 0)
             && let Some(name) = self.rng.choice(frozen.tree.nodes[&ino].entries().into_keys())
         {
-            path.push(if self.rng.u8(..10) == 0 { NAMES[0] } else { name });
+            path.push(if self.rng.u8(..4) == 0 { NAMES[self.rng.usize(..NAMES.len())] } else { name });
         }
         let is_no_directory = |len| self.tree.at(&path[..len]).is_some_and(|it| !self.tree.nodes[&it].is_directory());
-        let (is_unknown, is_blocked) = (frozen.tree.at(&path).is_none(), (0..path.len()).any(is_no_directory));
+        // A snapshot that undoes a restore may lack the last name, which then goes.
+        let has_parent = path.split_last().is_some_and(|(_, above)| frozen.tree.at(above).is_some());
+        let removes = frozen.origin == Origin::Restore && has_parent && self.tree.at(&path).is_some();
+        let (is_unknown, is_blocked) =
+            (frozen.tree.at(&path).is_none() && !removes, (0..path.len()).any(is_no_directory));
         if is_unknown || is_blocked {
             let error = rig.restore(&frozen.name, &path).err();
             match error.as_ref().and_then(|error| error.downcast_ref()) {

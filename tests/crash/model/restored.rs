@@ -40,13 +40,14 @@ impl Graft<'_> {
             entries.insert(*sibling, *ino);
             self.add(*ino, Source::Live(*ino))?;
         }
-        let child = self.rig.find(real, name)?;
-        entries.insert(name, child);
+        let old_child = self.frozen.tree.nodes[&old].entries().get(name).copied();
+        let child = old_child.map(|_| self.rig.find(real, name)).transpose()?;
+        entries.extend(child.map(|child| (*name, child)));
         // A directory on the way that is gone comes back as it was, but with nothing else in it.
         let traits = live.map_or(&self.frozen.tree.traits[&old], |live| &self.live.traits[&live]);
         self.tree.traits.insert(real, traits.clone());
         self.tree.nodes.insert(real, Node::Directory(entries));
-        self.descend(child, siblings.get(name).copied(), self.frozen.tree.nodes[&old].entries()[name], rest)
+        child.zip(old_child).map_or(Ok(()), |(child, old)| self.descend(child, siblings.get(name).copied(), old, rest))
     }
 
     fn add(&mut self, real: Ino, source: Source) -> Check {
