@@ -4,7 +4,7 @@ use super::process::process_ids;
 use crate::ids::Ino;
 use crate::io::{Workers, spawn_apart};
 use foldhash::HashSet;
-use futures_channel::oneshot;
+
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -68,9 +68,8 @@ impl Mapping {
 }
 
 /// Syncs every file that is mapped for writing, which leaves its pages in the cache. Returns those that it cannot open.
-pub async fn sync_mapped_files(device: Device) -> io::Result<Vec<Ino>> {
-    let (report, outcome) = oneshot::channel();
-    spawn_apart("mappings", move || {
+pub async fn sync_mapped_files(device: Device, workers: &Arc<Workers>) -> io::Result<Vec<Ino>> {
+    let sync = move || {
         let (mut seen, mut closed, mut synced) = (HashSet::default(), Vec::new(), Ok(()));
         for pid in process_ids() {
             for mapping in Mapping::of(pid, device).into_iter().filter(|mapping| seen.insert(mapping.ino)) {
@@ -80,9 +79,9 @@ pub async fn sync_mapped_files(device: Device) -> io::Result<Vec<Ino>> {
                 }
             }
         }
-        let _ = report.send(synced.map(|()| closed));
-    })?;
-    outcome.await.map_err(io::Error::other)?
+        synced.map(|()| closed)
+    };
+    workers.compute(move || spawn_apart("mappings", sync)?.join().expect("a panic aborts")).await
 }
 
 /// Processes that had no mapping when they were last looked at.

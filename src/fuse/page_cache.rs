@@ -49,7 +49,11 @@ impl PageCache {
         self.device.as_fd()
     }
 
-    pub fn begin_write_back(&self) {
+    pub fn workers(&self) -> &Arc<Workers> {
+&self.workers
+}
+
+pub fn begin_write_back(&self) {
         self.begun.fetch_add(1, SeqCst);
     }
 

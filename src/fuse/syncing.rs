@@ -47,7 +47,7 @@ pub async fn take_dirty_pages(cache: &PageCache, device: Option<Device>, timeout
 
 async fn sync_mappings(cache: &PageCache, device: Option<Device>) -> Outcome {
     let Some(device) = device else { return Ok(()) };
-    let closed = sync_mapped_files(device).await?;
+    let closed = sync_mapped_files(device, cache.workers()).await?;
     cache.evict(closed.into_iter().map(|ino| (ino, WHOLE)).collect()).await;
     Ok(())
 }
