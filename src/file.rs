@@ -17,6 +17,7 @@ mod merge;
 mod node;
 mod nodes;
 mod packs;
+mod past_copies;
 mod past_inodes;
 mod prune;
 mod prune_estimate;
@@ -74,6 +75,7 @@ pub struct Files {
     pub scattered: Arc<scattered::Scattered>,
     pub merger: Arc<merge::Merger>,
     pub reviver: Arc<revive::Reviver>,
+    pub past_copies: Arc<past_copies::PastCopies>,
     rows: Arc<map_rows::MapRows>,
 }
 
@@ -107,6 +109,7 @@ impl Files {
         let cloner = clone::Cloner::new(cx, &store, &nodes, &map, &editor, &publisher, &room, &small, &writer);
         let merger = merge::Merger::new(cx, &store, &nodes, &map, &editor, &publisher, &scattered);
         let reviver = revive::Reviver::new(cx, &store, &damage, &nodes, &tree, &bodies, &cloner);
+        let past_copies = past_copies::PastCopies::new(cx, &store, &nodes, &pruner);
         let weak_packer = Arc::downgrade(&packer);
         cx.memory.spill_small_with(move || _ = weak_packer.upgrade().inspect(packs::Packer::pack_soon));
         Ok(Files {
@@ -130,6 +133,7 @@ impl Files {
             scattered,
             merger,
             reviver,
+            past_copies,
             rows,
         })
     }

@@ -46,6 +46,15 @@ pub struct Restored {
     pub removed: u64,
 }
 
+/// What to tell of a pool that was opened without [`Snapshots::resume`], if that has left something undone.
+pub fn describe_unfinished_restore(pool: &Pool) -> Option<String> {
+    let name = Text::from_bytes(&pool.files.snapshots.being_restored()?.name);
+    Some(format!(
+        "A restore from snapshot {name} was cut short, so some files are as it has them and some are not. The next \
+         writable mount finishes it. The latest snapshot has the files as they were before."
+    ))
+}
+
 pub struct Snapshots {
     fs: Arc<Fs>,
     pool: Arc<Pool>,
@@ -202,8 +211,8 @@ impl Snapshots {
     /// Finishes a restore that a crash or an unmount cut short. It comes before the pool is used.
     pub async fn resume(&self) {
         let _changing = self.changing.lock().await;
-        for snapshot in self.pool.files.snapshots.list().into_iter().filter(|_| !self.pool.is_read_only()) {
-            let Some(path) = snapshot.restoring else { continue };
+        if let Some(snapshot) = self.pool.files.snapshots.being_restored().filter(|_| !self.pool.is_read_only()) {
+            let path = snapshot.restoring.unwrap_or_default();
             let finish = async {
                 let closed = self.fs.gate.close(&self.pool).await?;
                 self.carry_out(&closed, snapshot.number, &path).await.0?;

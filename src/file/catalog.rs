@@ -72,6 +72,11 @@ impl Catalog {
         !(is_published && history.is_unchanged && self.get(history.epoch).is_some())
     }
 
+    /// The snapshot from which a restore has begun and not ended, so that the tree is in part as it has it.
+    pub fn being_restored(&self) -> Option<Snapshot> {
+        self.rows.lock().values().find(|snapshot| snapshot.restoring.is_some()).cloned()
+    }
+
     pub fn is_freeing(&self) -> bool {
         !self.deleted().is_empty()
     }

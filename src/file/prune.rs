@@ -5,6 +5,7 @@
 
 use super::catalog::Catalog;
 use super::map_edit::{Loaded, MapEditor};
+use super::node::Node;
 use super::nodes::Nodes;
 use super::scattered::Scattered;
 use super::small_bodies::SmallBodies;
@@ -170,12 +171,16 @@ impl Pruner {
         Ok(())
     }
 
+    /// Keeps everyone else from changing the saved rows of a file's slots. The file itself adds to them, if it is live.
+    pub(super) async fn hold_saved_rows<'a>(&'a self, node: Option<&'a Arc<Node>>) -> impl Sized + Send + use<'a> {
+        let pruning = self.pruning_slot.lock().await;
+        (pruning, if let Some(node) = node { Some(node.exclusive().await) } else { None })
+    }
+
     async fn prune_slot(&self, id: SlotId, died: Epoch) -> Outcome {
         let meta = &*self.cx.meta;
-        let _pruning = self.pruning_slot.lock().await;
-        // The file may be adding to this row.
         let node = self.nodes.get_if_any(id.ino).await?;
-        let _exclusive = if let Some(node) = &node { Some(node.exclusive().await) } else { None };
+        let _held = self.hold_saved_rows(node.as_ref()).await;
         let saved = SAVED_SLOTS.get_surviving(meta, (id, died)).await?.unwrap_or_default();
         let kept = saved.seen_by(meta.begin().timeline().latest_by(died));
         let (going, mut chunks, mut copies) = (saved.without(&kept.blocks()), Loaded::default(), BTreeMap::new());

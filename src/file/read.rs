@@ -130,6 +130,11 @@ impl FileReader {
                 share.is_none_or(|key| slot.shares.from_chunk(key).is_some_and(|blocks| blocks.has_all(run.clone())))
             };
             if sources.iter().all(is_still_shared) {
+                // Or what was fetched ahead from the others would keep its memory until it expires.
+                let last = sources.last().map(|(_, share)| share.unwrap_or(slot.own.key));
+                let others =
+                    slot.shares.iter().map(|(key, _)| key).chain([slot.own.key]).filter(|key| Some(*key) != last);
+                others.for_each(|key| self.store.read_ahead.pass_by(key, bytes.end));
                 return concatenate(parts);
             }
         }

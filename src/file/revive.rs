@@ -88,6 +88,8 @@ impl Reviver {
         node.update(&mut batch, |inode| inode.modified = old.modified);
         if old.has_lost_holes {
             self.damage.record(&mut batch, node.ino, Damage::Unmapped);
+        } else if let Some(damage) = self.damage.of(past.ino) {
+            self.damage.record(&mut batch, node.ino, damage);
         }
         Ok(())
     }

@@ -50,10 +50,10 @@ impl PageCache {
     }
 
     pub fn workers(&self) -> &Arc<Workers> {
-&self.workers
-}
+        &self.workers
+    }
 
-pub fn begin_write_back(&self) {
+    pub fn begin_write_back(&self) {
         self.begun.fetch_add(1, SeqCst);
     }
 

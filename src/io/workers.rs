@@ -204,7 +204,7 @@ impl Workers {
 
     fn enqueue(self: &Arc<Self>, call: Call) {
         debug_assert!(!super::raw::threads::is_apart(), "a worker started from here would have no descriptors");
-self.calls.push(call);
+        self.calls.push(call);
         if !self.inline && self.idle_callers.fetch_sub(1, SeqCst) <= 0 {
             self.idle_callers.fetch_add(1, SeqCst);
             let workers = self.clone();

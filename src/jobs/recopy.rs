@@ -50,8 +50,12 @@ impl Recopy {
             let mut batch = self.pool.meta.begin();
             node.update(&mut batch, |inode| (inode.copies, inode.copies_pinned) = (copies, true));
             RECOPY.put(&mut batch, node.ino, &());
+            if batch.timeline().has_begun() {
+                RECOPY_LINKED.put(&mut batch, Ino::SNAPSHOTS, &());
+            }
+            // Inside the batch, so that a pass which ends now cannot take that row for its own.
+            self.note_new_copies();
         }
-        self.note_new_copies();
         self.pool.meta.flush_all().await
     }
 
@@ -69,11 +73,14 @@ impl Recopy {
             let changes = self.state.lock().changes;
             let mut queue = RECOPY.scan(meta).in_lane(LANE);
             let mut inodes = queue.take_keys(INODES_AT_ONCE).await?;
-            if inodes.is_empty() && RECOPY_LINKED.scan(meta).in_lane(LANE).next_key().await?.is_none() {
+            let linked = RECOPY_LINKED.scan(meta).in_lane(LANE).next_key().await?;
+            if inodes.is_empty() && linked.is_none() {
                 let mut state = self.state.lock();
                 state.is_due = state.changes != changes;
             } else if must_stop(&self.pool) {
                 return Ok(None);
+            } else if inodes.is_empty() && linked == Some(Ino::SNAPSHOTS) {
+                self.pass_to_snapshots(changes).await?;
             } else if inodes.is_empty() {
                 linked::lower_copies(&self.pool).await?;
             }
@@ -85,6 +92,20 @@ impl Recopy {
             }
         }
         Ok(None)
+    }
+
+    /// This comes last, since its row sorts after every inode's. It stays queued if there have been `changes` since.
+    async fn pass_to_snapshots(&self, changes: u64) -> Outcome {
+        self.pool.files.past_copies.apply().await?;
+        {
+            let mut batch = self.pool.meta.begin();
+            if self.state.lock().changes == changes {
+                RECOPY_LINKED.delete(&mut batch, Ino::SNAPSHOTS);
+            }
+        }
+        self.mover.cancel_retry_delay();
+        self.bells.ring(Job::Mover);
+        Ok(())
     }
 
     /// Takes each inode off the queue, unless its number of copies has changed again meanwhile.

@@ -105,7 +105,8 @@ pub static SAVED_XATTRS: Table<(Ino, Epoch), SavedXattrs> = Table::new(b"Vx");
 /// Inodes whose number of copies has yet to reach their chunks, or what lies below them.
 pub static RECOPY: Table<Ino, ()> = Table::new(b"W").ending_at(RECOPY_LINKED_PREFIX);
 
-/// Files with several links, whose number of copies waits for a look at all their directories.
+/// Files with several links, whose number of copies waits for a look at all their directories. After them may come
+/// [`Ino::SNAPSHOTS`], for what only snapshots hold.
 pub static RECOPY_LINKED: Table<Ino, ()> = Table::new(RECOPY_LINKED_PREFIX);
 
 /// The key that [`RECOPY`] would have for the inode `u64::MAX`, which does not exist.

@@ -7,6 +7,7 @@ use crate::ids::Ino;
 use crate::jobs::{Assessment, Jobs, describe_damaged_replica, is_out};
 use crate::meta::{INODES, LISTINGS, Listing, Meta, NAMES};
 use crate::report::{Health, Verdict};
+use crate::snapshots::describe_unfinished_restore;
 
 const LANE: Lane = Lane::Background(Pace::Unyielding);
 const FAULTS_TOLD: usize = 20;
@@ -26,7 +27,8 @@ pub async fn check(jobs: &Jobs, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<
         verdict.faults.push(format!("{} chunks lack a copy.", before.chunks.at_risk));
     }
     let meta = &jobs.pool.meta;
-    let mismatches = [check_names(meta).await?, check_maps(meta, FAULTS_TOLD).await?].concat();
+    let mut mismatches = [check_names(meta).await?, check_maps(meta, FAULTS_TOLD).await?].concat();
+    mismatches.extend(describe_unfinished_restore(&jobs.pool));
     if !jobs.pool.is_read_only() {
         jobs.catch_up().await?;
         let after = assess(jobs).await;

@@ -12,6 +12,7 @@ use crate::io::{BLOCK, Host, Workers};
 use crate::meta::{Inode, Kind, Listing};
 use crate::pool::Pool;
 use crate::report::Extraction;
+use crate::snapshots::describe_unfinished_restore;
 use crate::store::{Access, OpenError, or_by_block};
 use crate::text::Text;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
@@ -108,7 +109,7 @@ fn choose_tree(pool: &Pool, snapshot: Option<&[u8]>, report: &mut Extraction) ->
     let Some(name) = snapshot else {
         let known = name_snapshots(&report.snapshots);
         let note = format!("The pool's snapshots were not copied: {known}. `--snapshot NAME` copies one.");
-        report.notes.extend((!all.is_empty()).then_some(note));
+        report.notes.extend(describe_unfinished_restore(pool).into_iter().chain((!all.is_empty()).then_some(note)));
         return Ok(Ino::ROOT);
     };
     let unknown = || Error::UnknownSnapshot(Text::from_bytes(name), report.snapshots.clone());

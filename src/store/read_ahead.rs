@@ -61,6 +61,18 @@ impl Segments {
         !self.segments.is_empty()
     }
 
+    /// Keeps a segment only until a few more have been passed, for requests that come late.
+    fn pass(&mut self, key: SegmentKey) {
+        if self.segments.contains_key(&key) {
+            self.spent.push_back(key);
+        }
+        while self.spent.len() > LATE_REQUESTS + self.active.len() / 2
+            && let Some(oldest) = self.spent.pop_front()
+        {
+            self.segments.remove(&oldest);
+        }
+    }
+
     /// Expires now and then, and sooner if the memory `is_short`.
     fn tidy(&mut self, is_short: bool) {
         if self.last_expiry.is_none_or(|last| last.elapsed() > if is_short { SHORT_PATIENCE } else { PATIENCE } / 2) {
@@ -211,18 +223,21 @@ impl ReadAhead {
         Ok(data)
     }
 
+    /// A reader has got to byte `end` of a slot, whose last part came from another chunk than this one.
+    pub fn pass_by(&self, key: ChunkKey, end: usize) {
+        let size = self.segment_size() as usize;
+        if end.is_multiple_of(size) {
+            self.ahead.lock().pass((key, end / size - 1));
+        }
+    }
+
     fn segment(&self, key: SegmentKey, is_spent: bool) -> Option<Arc<Segment>> {
         let ahead = &mut *self.ahead.lock();
         let kept = ahead.segments.get_mut(&key)?;
         kept.last_read = Some(Instant::now());
         let segment = kept.segment.clone();
         if is_spent {
-            ahead.spent.push_back(key);
-            while ahead.spent.len() > LATE_REQUESTS + ahead.active.len() / 2
-                && let Some(oldest) = ahead.spent.pop_front()
-            {
-                ahead.segments.remove(&oldest);
-            }
+            ahead.pass(key);
         }
         Some(segment)
     }

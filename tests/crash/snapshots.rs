@@ -205,8 +205,14 @@ fn a_restore_that_a_crash_cuts_short_is_finished() -> Check {
     let stride = if is_soak() { 1 } else { points.len().div_ceil(16) };
     for (number, point) in points.into_iter().enumerate().step_by(stride) {
         let machine = Machine::new(point.after_power_cut(&mut rng));
-        let left = files_below(&Rig::look_at(&machine)?, Ino::ROOT)?;
-        midway += usize::from(left != old && left != new);
+        let looking = Rig::look_at(&machine)?;
+        let left = files_below(&looking, Ino::ROOT)?;
+        if left != old && left != new {
+            let notes = looking.run(looking.admin.status.get()).notes;
+            assert!(notes.iter().any(|note| note.contains("was cut short")), "at point {number}: {notes:?}");
+            midway += 1;
+        }
+        drop(looking);
         let rig = Rig::open(&machine)?;
         let undo = rig.snapshot_names().into_iter().nth(1);
         assert!(files_below(&rig, Ino::ROOT)? == *if undo.is_some() { &old } else { &new }, "at point {number}");
@@ -310,4 +316,29 @@ fn a_restore_notices_a_change_that_a_crash_left_only_just_durable() -> Check {
         assert!(rig.files_in(Ino::ROOT)?["file"] == pattern(1, 2 * CHUNK));
     }
     Ok(())
+}
+
+#[test]
+fn what_only_snapshots_hold_follows_the_copies_of_its_directory() -> Check {
+    let (_, rig) = pool()?;
+    let directory = rig.make(Ino::ROOT, "directory", Kind::Directory)?;
+    for (name, len) in [("packed", 5000), ("chunked", 2 * CHUNK)] {
+        rig.write(rig.make(directory, name, Kind::File)?, 0, &pattern(1, len))?;
+    }
+    rig.snapshot("before")?;
+    for name in ["packed", "chunked"] {
+        rig.run(rig.fs.remove(directory, name.as_bytes(), false))?;
+    }
+    rig.run(rig.fs.remove(Ino::ROOT, b"directory", true))?;
+    for copies in [1, 2] {
+        rig.settle()?;
+        rig.set(Ino::ROOT, "copies", &copies.to_string())?;
+        // Fewer copies are asked for once the references have been read again.
+        for _ in 0..2 {
+            rig.catch_up()?;
+            rig.settle()?;
+        }
+        assert_eq!(Vec::from_iter(rig.chunks()?.iter().map(|(_, record)| record.copies.len())), [copies; 3]);
+    }
+    rig.require_sound()
 }

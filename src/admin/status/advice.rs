@@ -7,6 +7,7 @@ use crate::jobs::{has_lost_files, metadata_failure};
 use crate::plan::{self, Uneven};
 use crate::pool::Pool;
 use crate::report::{DiskState, DiskStatus, IoMode, Status, WorkKind};
+use crate::snapshots::describe_unfinished_restore;
 use crate::units::{count, show_size};
 
 /// A note, and the command that it calls for.
@@ -128,12 +129,26 @@ impl Advisor<'_> {
         }
         advice.extend(status.disks.iter().filter_map(|disk| about(disk, &self.pool.members.disk(disk.id))));
         if status.damaged_files.count > 0 {
-            advice.push(calling_for("keelfs scrub POOL", "Restore or delete the damaged files, and then scrub."));
+            advice.push(match self.pool.files.damage.files().iter().all(|ino| ino.snapshot().is_some()) {
+                true => calling_for(
+                    "keelfs snapshot delete POOL NAME",
+                    "Only snapshots have the damaged files. Delete those, and then scrub.",
+                ),
+                false => calling_for("keelfs scrub POOL", "Restore or delete the damaged files, and then scrub."),
+            });
         }
         if groups < copies.into() {
             advice.push(calling_for("keelfs disk add POOL DISK", "Another isolation group is needed."));
         }
+        advice.extend(
+            describe_unfinished_restore(self.pool).filter(|_| self.pool.is_read_only()).map(|note| (note, None)),
+        );
         advice.extend(about_held_space(status));
+        if status.snapshots > 0 && !self.pool.is_read_only() && !self.pool.meta.can_grow() {
+            let note = "The metadata has no room to keep more for snapshots, so even deleting a file that one has fails. \
+                        Delete snapshots, or free space on the disks.";
+            advice.push(calling_for("keelfs snapshot delete POOL NAME", note));
+        }
         if let doubtful @ 1.. = status.snapshots_doubtful {
             let note = format!(
                 "Metadata was lost, so files may be missing or newer in {} from before that, marked as doubtful.",

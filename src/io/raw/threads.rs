@@ -1,7 +1,7 @@
 //! Threads that do not share all of the process's state.
 
-use std::io;
 use std::cell::Cell;
+use std::io;
 use std::thread::{Builder, JoinHandle};
 
 thread_local!(static IS_APART: Cell<bool> = const { Cell::new(false) });
@@ -22,13 +22,13 @@ pub fn spawn_apart<T: Send + 'static>(
         // owner elsewhere keeps a valid one, and `work` uses none of them. If it is refused, nothing is closed.
         unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
         IS_APART.set(true);
-work()
-})
+        work()
+    })
 }
 
 /// Whether this is a thread from [`spawn_apart`].
 pub fn is_apart() -> bool {
-IS_APART.get()
+    IS_APART.get()
 }
 
 /// Gives the calling thread a root and a working directory of its own.

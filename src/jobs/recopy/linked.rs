@@ -30,7 +30,8 @@ struct Names {
 /// Decides on some of the queued files. Every directory must have its own number by now.
 pub(super) async fn lower_copies(pool: &Pool) -> Outcome {
     let mut files = HashMap::default();
-    for ino in RECOPY_LINKED.scan(&pool.meta).in_lane(LANE).take_keys(FILES_AT_ONCE).await? {
+    let queued = RECOPY_LINKED.scan(&pool.meta).in_lane(LANE).take_keys(FILES_AT_ONCE).await?;
+    for ino in queued.into_iter().filter(|ino| *ino != Ino::SNAPSHOTS) {
         let before = pool.files.nodes.get(ino).await.ok().map(|node| node.read(naming));
         files.insert(ino, Names { before, ..Names::default() });
     }
