@@ -2,6 +2,8 @@
 
 use crate::prelude::*;
 use crate::subject::while_chunks_move;
+use rustix::fs::SeekFrom;
+use rustix::io::Errno;
 
 const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/bin");
 const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/mount-tests/config");
@@ -115,9 +117,43 @@ fn cargo_builds_a_program_that_runs() {
 fn fsx_with_clones() {
     with_fuse(|rig| {
         let mut pool = rig.pool_on(&rig.dirs(3), &format!("--chunk-size 64K {CAPPED}"));
-        let (config, seed) = (format!("{CONFIG}/fsx-clones.toml"), fastrand::u32(..).to_string());
-        cmd!(format!("{TOOLS}/fsx"), "-N2500", "-S", seed, "-f", config, "-P", rig.root, pool.join("fsx")).ok();
+        fsx_seeking_holes(rig, &pool, || ());
         assert!(fs::read_to_string(pool.disks[0].join(".keelfs/label.0")).unwrap().contains("clones"));
         pool.assert_sound();
+    });
+}
+
+#[test]
+fn fsx_with_clones_and_snapshots() {
+    with_fuse(|rig| {
+        let (mut pool, mut taken) = (rig.pool_on(&rig.dirs(3), &format!("--chunk-size 64K {CAPPED}")), Vec::new());
+        fsx_seeking_holes(rig, &pool, || {
+            let path = pool.run("snapshot create").json::<Snapshot>().path.to_path().join("fsx");
+            taken.push((fs::read(&path).unwrap(), path));
+        });
+        pool.unmount();
+        pool.mount("");
+        taken.iter().for_each(|(contents, path)| assert_holds(path, contents));
+        pool.assert_sound();
+    });
+}
+
+/// Runs fsx with clones, while this thread seeks holes and data in its file, and now and then does `also`.
+fn fsx_seeking_holes(rig: &Rig, pool: &Pool, mut also: impl FnMut()) {
+    let (config, seed) = (format!("{CONFIG}/fsx-clones.toml"), fastrand::u32(..).to_string());
+    let file = File::create(pool.join("fsx")).unwrap();
+    let mut fsx = cmd!(format!("{TOOLS}/fsx"), "-N2000", "-S", seed, "-f", config, "-P", rig.root, pool.join("fsx"));
+    thread::scope(|scope| {
+        let fsx = scope.spawn(|| fsx.ok());
+        while !fsx.is_finished() {
+            for offset in std::iter::repeat_with(|| fastrand::u64(..256 << 10)).take(20) {
+                for place in [SeekFrom::Hole(offset), SeekFrom::Data(offset)] {
+                    let found = rustix::fs::seek(&file, place);
+                    assert!(found.map_or_else(|errno| errno == Errno::NXIO, |at| at >= offset), "{found:?}");
+                }
+                thread::sleep(std::time::Duration::from_millis(10));
+            }
+            also();
+        }
     });
 }
