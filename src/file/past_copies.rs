@@ -5,9 +5,9 @@ use super::nodes::Nodes;
 use super::prune::Pruner;
 use crate::disk::{Fault, Lane, Outcome, Pace};
 use crate::ids::{ChunkKey, Epoch, Ino, SlotId};
-use crate::meta::{DEATHS, Reference, SAVED_INODES, SAVED_SLOTS, User, Versioned};
-use crate::store::{Context, Store, Usage};
-use std::collections::BTreeMap;
+use crate::meta::{DEATHS, REFERENCES, Reference, SAVED_INODES, SAVED_SLOTS, User, Versioned};
+use crate::store::{Context, Store};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// Old versions of directories are from different times, so their parents can form a loop.
@@ -28,11 +28,11 @@ impl PastCopies {
     /// Records the wishes for the planner. It comes after every live inode has its number.
     pub async fn apply(&self) -> Outcome {
         // For each pack, the most copies that a saved file in it asks for, and how many those files are.
-        let mut packs = BTreeMap::<ChunkKey, (u8, u32)>::new();
+        let mut packs = BTreeMap::<ChunkKey, (u8, usize)>::new();
         let mut deaths = DEATHS.scan(&self.cx.meta).in_lane(Lane::Background(Pace::Yielding));
         while let Some(((died, what), death)) = deaths.next().await? {
-            if self.cx.stopping.is_set() {
-                return Err(Fault::Stopping);
+            if self.cx.stopping.is_set() || self.cx.members.roster().paused {
+                return Err(Fault::Cancelled);
             }
             match (what, death.body.place_in_pack()) {
                 (Versioned::Slot(id), _) => self.apply_to_slot(id, died).await?,
@@ -46,11 +46,16 @@ impl PastCopies {
         }
         for (key, (copies, files)) in packs {
             self.cx.meta.admit().await?;
-            let (pack, usage) = (self.store.chunks.get(key).await?, Usage::of(&self.cx.meta, key).await?);
+            let pack = self.store.chunks.get(key).await?;
+            // Before the references, so that a run which goes meanwhile counts as a live file's.
             let Some(record) = pack.record() else { continue };
-            // A live file that is still in it asks for what it has.
-            let has_live_files = record.tenants > files || usage.held() < usage.used.count();
-            pack.set_wanted(&mut self.cx.meta.begin(), if has_live_files { copies.max(record.wanted) } else { copies });
+            let users = REFERENCES.scan_under(&self.cx.meta, key).all_keys().await?;
+            let saved: BTreeSet<_> = users.iter().map(|(_, user)| user.id.slot).collect();
+            // Any other file in it, live or saved since the scan, asks for what it has.
+            let is_all_known = record.tenants as usize <= saved.len()
+                && users.len() <= files
+                && users.iter().all(|(_, user)| user.died.is_some());
+            pack.set_wanted(&mut self.cx.meta.begin(), if is_all_known { copies } else { copies.max(record.wanted) });
         }
         Ok(())
     }

@@ -84,11 +84,11 @@ impl<'a> Restore<'a> {
     }
 
     /// Fails with `NOENT` if the snapshot has no such path, and with `NOTDIR` if something in the pool is in the way. A
-    /// snapshot that undoes a restore may lack the last name, since that restore may have made it.
+    /// snapshot that undoes a restore may lack it, since that restore may have made it.
     pub async fn require_path(fs: &Fs, snapshot: &Snapshot, path: &[Bytes]) -> Result {
         let (past, live) =
             (follow(fs, Ino::ROOT.in_snapshot(snapshot.number), path).await?, follow(fs, Ino::ROOT, path).await?);
-        let is_undone = snapshot.origin == Origin::Restore && past.len() == path.len() && live.len() > path.len();
+        let is_undone = snapshot.origin == Origin::Restore && live.len() > path.len();
         if past.len() <= path.len() && !is_undone {
             return Err(Errno::NOENT);
         }
@@ -104,7 +104,11 @@ impl<'a> Restore<'a> {
             (follow(self.fs, Ino::ROOT.in_snapshot(snapshot), path).await?, self.fs.node(Ino::ROOT).await?);
         match path.split_last() {
             None => self.enter(Some(root), past[0]),
-            Some(_) if past.len() < path.len() => return Err(Errno::NOENT),
+            Some((name, _)) if past.len() <= path.len() => {
+                if let Some([parent, _]) = follow(self.fs, Ino::ROOT, path).await?.get(path.len() - 1..) {
+                    self.remove(&self.fs.node(*parent).await?, name.clone()).await?;
+                }
+            }
             Some((name, above)) => {
                 let mut parent = Some(root);
                 for (name, past) in above.iter().zip(&past[1..]) {
@@ -113,13 +117,7 @@ impl<'a> Restore<'a> {
                         None => self.make_on_the_way(&parent, name, *past).await?,
                     };
                 }
-                match (past.get(path.len()), &parent) {
-                    (Some(&past), _) => self.steps.push(Step::Place { parent, name: name.clone(), past }),
-                    (None, Some(directory)) if self.child(&parent, name).await?.is_some() => {
-                        self.remove(directory, name.clone()).await?
-                    }
-                    (None, _) => {}
-                }
+                self.steps.push(Step::Place { parent, name: name.clone(), past: past[path.len()] });
             }
         }
         while let Some(step) = self.steps.pop() {

@@ -342,3 +342,37 @@ fn what_only_snapshots_hold_follows_the_copies_of_its_directory() -> Check {
     }
     rig.require_sound()
 }
+
+#[test]
+fn a_live_file_keeps_its_copies_in_a_pack_whose_other_files_ask_for_fewer() -> Check {
+    let (_, rig) = pool()?;
+    let directory = rig.make(Ino::ROOT, "scratch", Kind::Directory)?;
+    rig.write(rig.make(directory, "file", Kind::File)?, 0, &pattern(1, 5000))?;
+    let live = rig.make_file("live", &pattern(2, 5000))?;
+    rig.snapshot("first")?;
+    rig.run(rig.fs.remove(directory, b"file", false))?;
+    rig.settle()?;
+    // The pack then has two saved versions in one run, and as many runs as versions.
+    rig.restore("first", &["scratch", "file"])?;
+    rig.snapshot("second")?;
+    rig.set(directory, "copies", "1")?;
+    rig.catch_up()?;
+    rig.settle()?;
+    rig.catch_up()?;
+    assert_eq!(rig.run(rig.admin.inquiry.locate(live))?.chunks[0].disks.len(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_restore_is_undone_by_its_own_path_though_it_made_the_directories_above() -> Check {
+    let (_, rig) = pool()?;
+    let directory = rig.make(Ino::ROOT, "directory", Kind::Directory)?;
+    rig.make(directory, "file", Kind::File)?;
+    rig.snapshot("before")?;
+    rig.remove_below(Ino::ROOT)?;
+    rig.restore("before", &["directory", "file"])?;
+    assert!(rig.restore("before", &["directory", "other"]).is_err());
+    assert_eq!(rig.restore(&rig.snapshot_names()[1], &["directory", "file"])?.removed, 1);
+    assert_eq!(rig.list(rig.find(Ino::ROOT, "directory")?)?, []);
+    Ok(())
+}
