@@ -18,6 +18,7 @@ pub use cancel::{Cancellation, begin_change};
 pub use host::RealHost;
 pub use pieces::Pieces;
 pub use raw::buffer::Buffer;
+pub use raw::heap::trim_heap;
 pub use raw::kernel::{kernel_version, page_size};
 pub use raw::loop_device::LoopDevice;
 pub use raw::priority::Priority;

@@ -12,7 +12,7 @@ use crate::store::{Context, Registry};
 use std::sync::Arc;
 
 /// What a cached node takes, its place in the cache included.
-const NODE_WEIGHT: u64 = 640;
+const NODE_WEIGHT: u64 = 704;
 
 pub struct Nodes {
     cx: Arc<Context>,

@@ -2,6 +2,7 @@
 
 pub mod buffer;
 pub mod extents;
+pub mod heap;
 pub mod kernel;
 pub mod loop_device;
 pub mod priority;

@@ -9,7 +9,7 @@ use super::state::Live;
 use super::store::{Applied, Store};
 use super::{Stamp, frame};
 use crate::disk::{Fault, Lane, Members, Outcome, on_all};
-use crate::io::{Bell, Buffer, Pieces};
+use crate::io::{Bell, Buffer, Pieces, Priority, trim_heap};
 use crate::units::{KIB, MIB};
 use async_lock::MutexGuard;
 use parking_lot::Mutex;
@@ -20,6 +20,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 /// Bounds the overlay's memory and the time to replay.
 const MOST_VOLUME: u64 = 16 * MIB;
 const LEAST_VOLUME: u64 = 64 * KIB;
+/// A checkpoint of this many frees megabytes, on other threads than those that took them.
+const ROWS_WORTH_A_TRIM: usize = 10_000;
 
 #[derive(Default)]
 struct LogWriter {
@@ -187,7 +189,12 @@ impl Committer {
         self.members.measure().await;
         self.fit_checkpoints_to_room();
         let applied = self.live.lock().overlay.thaw();
-        drop(applied);
+        if applied.len() >= ROWS_WORTH_A_TRIM {
+            self.members.shared.workers.call(Priority::Foreground, move || {
+                drop(applied);
+                trim_heap();
+            });
+        }
         Ok(())
     }
 

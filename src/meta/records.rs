@@ -22,10 +22,11 @@ pub(super) fn or_default<'de, T: Deserialize<'de> + Default, D: Deserializer<'de
     Ok(T::deserialize(rest).unwrap_or_default())
 }
 
+/// With no room to spare, since the overlay keeps hundreds of thousands, most of a few bytes.
 pub(super) fn encode(value: &impl Serialize) -> Bytes {
-    let mut bytes = Vec::with_capacity(96);
+    let mut bytes = Vec::with_capacity(128);
     postcard::to_extend(value, &mut bytes).expect("records always encode");
-    bytes.into()
+    Bytes::copy_from_slice(&bytes)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
