@@ -175,7 +175,7 @@ impl FileWriter {
             self.store.reader.prepare(&slot.own, Lane::Foreground).await?;
             for edge in [0..lead, lead + len..buffer.len()].into_iter().filter(|edge| !edge.is_empty()) {
                 let bytes = start - lead + edge.start..start - lead + edge.end;
-                let old = self.reader.read_slot(node, slot.id.slot, bytes, false).await?;
+                let old = Box::pin(self.reader.read_slot(node, slot.id.slot, bytes, false)).await?;
                 buffer[edge].copy_from_slice(&old.to_vec());
             }
             Ok((slot.count_shared(run.clone()), slot.own))
@@ -209,7 +209,7 @@ impl FileWriter {
         range: std::ops::Range<u64>,
     ) -> Outcome {
         let Some((index, bytes)) = self.cx.geometry.spans(range.clone()).next() else { return Ok(()) };
-        let old = self.reader.read_slot(node, index, bytes.clone(), false).await?;
+        let old = Box::pin(self.reader.read_slot(node, index, bytes.clone(), false)).await?;
         if old.iter().all(|piece| piece.iter().all(|byte| *byte == 0)) {
             return Ok(());
         }

@@ -109,13 +109,14 @@ impl Server {
         F: Future<Output = fs::Result<T>> + Send + 'static,
     {
         self.begin(call.effect);
-        let (server, work) = (self.clone(), work(self.clone()));
+        // Boxed, since it takes kilobytes, and the task is moved several times on its way to being run.
+        let (server, mut work) = (self.clone(), Box::pin(work(self.clone())));
         let task = async move {
             if server.phase.load(SeqCst) > if call.effect == Effect::WriteBack { DRAINING } else { SERVING } {
                 answer(Err(Errno::NOTCONN));
                 return server.end(call.effect);
             }
-            let (cancellation, work) = (Cancellation::default(), pin!(work));
+            let (cancellation, work) = (Cancellation::default(), work.as_mut());
             let (work, ending) =
                 (pin!(cancellation.run(work)), pin!(server.interrupts.ending(call.id, call.pid, &cancellation)));
             match select(work, ending).await {
