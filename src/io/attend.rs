@@ -26,13 +26,13 @@ const NEGLECT: Duration = Duration::from_millis(3);
 thread_local!(static OFFERED: RefCell<Option<Vec<Transfer>>> = const { RefCell::new(None) });
 
 #[derive(Default)]
-pub(super) struct Post {
+pub(super) struct SharedRing {
     pub ring: Option<Ring>,
     /// `Some` while a task looks after the ring, with whether a thread has been here since it last looked.
     visited: Option<bool>,
 }
 
-pub(super) type Attendance = Mutex<Post>;
+pub(super) type Attendance = Mutex<SharedRing>;
 
 /// Gives a transfer back unless this thread will drive it.
 pub(super) fn offer(transfer: Transfer) -> Option<Transfer> {
@@ -51,15 +51,15 @@ impl Workers {
     /// Runs `work`, and returns when `requests` is readable or nothing is left to wait for. `is_awaited` tells whether
     /// a lone request is being served elsewhere, whose sender will soon have another.
     pub fn attend(self: &Arc<Self>, requests: BorrowedFd<'_>, work: impl FnOnce(), is_awaited: impl Fn() -> bool) {
-        let post = self.attendance.try_lock();
-        OFFERED.set(post.as_ref().and_then(|post| post.ring.as_ref()).map(|_| Vec::new()));
+        let shared = self.attendance.try_lock();
+        OFFERED.set(shared.as_ref().and_then(|shared| shared.ring.as_ref()).map(|_| Vec::new()));
         work();
         // One watching thread is enough. A second would take a core from the programs that they serve.
-        let Some(mut post) = post.or_else(|| self.attendance.try_lock()) else { return };
+        let Some(mut shared) = shared.or_else(|| self.attendance.try_lock()) else { return };
         let (started, mut last_answer) = (Instant::now(), Instant::now());
         loop {
             let (answered, mut ring) =
-                (self.turn(post.ring.as_mut()), post.ring.as_mut().filter(|ring| !ring.is_idle()));
+                (self.turn(shared.ring.as_mut()), shared.ring.as_mut().filter(|ring| !ring.is_idle()));
             if poll(&mut [PollFd::new(&requests, PollFlags::IN)], Some(&Timespec::default())) != Ok(0) {
                 ring.iter_mut().for_each(|ring| ring.submit_if(BATCH));
                 break;
@@ -78,8 +78,8 @@ impl Workers {
             }
         }
         OFFERED.take();
-        if post.ring.as_ref().is_some_and(|ring| !ring.is_idle()) && post.visited.replace(true).is_none() {
-            self.spawn(self.clone().look_after_post());
+        if shared.ring.as_ref().is_some_and(|ring| !ring.is_idle()) && shared.visited.replace(true).is_none() {
+            self.spawn(self.clone().drive_neglected_ring());
         }
     }
 
@@ -97,15 +97,15 @@ impl Workers {
         answered
     }
 
-    async fn look_after_post(self: Arc<Self>) {
+    async fn drive_neglected_ring(self: Arc<Self>) {
         loop {
             sleep(NEGLECT).await;
-            let Some(mut post) = self.attendance.try_lock() else { continue };
-            if post.visited.replace(false) == Some(false) {
-                post.ring.iter_mut().for_each(Ring::submit);
-                self.turn(post.ring.as_mut());
-                if post.ring.as_ref().is_none_or(Ring::is_idle) {
-                    post.visited = None;
+            let Some(mut shared) = self.attendance.try_lock() else { continue };
+            if shared.visited.replace(false) == Some(false) {
+                shared.ring.iter_mut().for_each(Ring::submit);
+                self.turn(shared.ring.as_mut());
+                if shared.ring.as_ref().is_none_or(Ring::is_idle) {
+                    shared.visited = None;
                     return;
                 }
             }
