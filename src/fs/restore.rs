@@ -1,8 +1,8 @@
 //! Making a part of the live tree as a snapshot has it.
 //!
 //! A file that differs is replaced by a new inode, as a rename would replace it, so whoever has the old one open goes on
-//! seeing all of the old one, but cannot change it. Directories stay, and get their entries and attributes back. Each step leaves a sound tree,
-//! and doing all of them again from the start ends with the same one, which is how a restore resumes.
+//! seeing all of the old one, but cannot change it. Directories stay, and get their entries and attributes back. Each step
+//! leaves a sound tree, and doing all of them again from the start ends with the same one, which is how a restore resumes.
 
 use super::{Closed, Fs, Result};
 use crate::file::Node;

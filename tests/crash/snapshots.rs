@@ -9,7 +9,8 @@ use keelfs::file::Seek;
 use keelfs::fs::{Allocation, NewNode, XattrWrite};
 use keelfs::ids::Ino;
 use keelfs::io::BLOCK;
-use keelfs::meta::{Kind, MAPS};
+use keelfs::meta::{Kind, MAPS, Origin};
+use keelfs::snapshots::MOST_SNAPSHOTS;
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -375,4 +376,16 @@ fn a_restore_is_undone_by_its_own_path_though_it_made_the_directories_above() ->
     assert_eq!(rig.restore(&rig.snapshot_names()[1], &["directory", "file"])?.removed, 1);
     assert_eq!(rig.list(rig.find(Ino::ROOT, "directory")?)?, []);
     Ok(())
+}
+
+#[test]
+fn a_snapshot_past_the_limit_is_refused_until_one_is_deleted() -> Check {
+    let (_, rig) = pool()?;
+    rig.snapshot("first")?;
+    for number in 1..MOST_SNAPSHOTS {
+        rig.pool.files.snapshots.add(&mut rig.pool.meta.begin(), number.to_string().as_bytes(), Origin::Person);
+    }
+    assert!(rig.snapshot("more").is_err_and(|error| error.to_string().contains("4096 snapshots")));
+    rig.delete_snapshots(&["first"])?;
+    rig.snapshot("more").map(drop)
 }
